@@ -1,0 +1,61 @@
+VERSION := 0.1.0
+PREFIX ?= /usr/local
+BUILD ?= build
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	-Wno-missing-field-initializers $(WERROR)
+HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
+	-fstack-clash-protection -fPIE
+PREPROCESS = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/gen -isystem /usr/include/libnl3 \
+	$(CPPFLAGS)
+COMPILE = $(PREPROCESS) $(WARNINGS) $(HARDENING) -ffunction-sections -fdata-sections $(CFLAGS)
+LINK = $(CFLAGS) -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed $(LDFLAGS)
+# For the programs on the path of every start, where dynamic linking would cost a fifth of the time.
+STATIC ?= -static-pie
+
+# The objects for a list of .c and .proto files.
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1:.proto=.pb-c.c))
+PROTO_HEADERS := $(patsubst %.proto,$(BUILD)/gen/%.pb-c.h,$(wildcard proto/*.proto))
+GENERATED := $(PROTO_HEADERS) $(BUILD)/gen/config.h
+BASE := common/error.c common/fs.c proto/frame.c proto/error.proto
+
+# Each part adds its programs to PROGRAMS, and lists what they are linked from.
+PROGRAMS :=
+include $(wildcard launcher/build.mk policy/compiler/build.mk supervisor/*/build.mk)
+
+.PHONY: all clean FORCE
+all: $(PROGRAMS)
+
+$(PROGRAMS):
+	$(CC) $(LINK) $(LINKAGE) -o $@ $^ $(LIBS) -lprotobuf-c
+
+$(BUILD)/obj/%.o: %.c | $(GENERATED)
+	@mkdir -p $(@D)
+	$(CC) $(COMPILE) -MD -MP -c -o $@ $<
+
+$(BUILD)/obj/%.o: $(BUILD)/gen/%.c | $(GENERATED)
+	@mkdir -p $(@D)
+	$(CC) $(COMPILE) -MD -MP -c -o $@ $<
+
+$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto
+	@mkdir -p $(BUILD)/gen
+	protoc-c --c_out=$(BUILD)/gen $<
+
+# Rewritten only when it would differ, so that a new PREFIX rebuilds what depends on it.
+$(BUILD)/gen/config.h: FORCE
+	@mkdir -p $(@D)
+	@text=$$(printf '#define CUBBY_VERSION "%s"\n#define LIBEXEC_DIR "%s"' \
+		'$(VERSION)' '$(PREFIX)/libexec/cubby'); \
+		[ "$$text" = "$$(cat $@ 2>/dev/null)" ] || echo "$$text" >$@
+
+clean:
+	rm -rf $(BUILD)
+
+include $(wildcard packaging/build.mk tests/build.mk fuzz/build.mk)
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

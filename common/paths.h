@@ -1,0 +1,24 @@
+/* Where things are on the host. Fixed when Cubby is built: no caller can redirect them. */
+#pragma once
+
+#include "config.h" /* CUBBY_VERSION and LIBEXEC_DIR, from the Makefile. */
+
+#define LAUNCHER_PATH LIBEXEC_DIR "/cubby-launcher"
+#define INIT_PATH LIBEXEC_DIR "/cubby-init"
+#define FILES_PATH LIBEXEC_DIR "/cubby-files"
+#define COMPILER_PATH LIBEXEC_DIR "/cubby-policy"
+
+#define POLICY_DIR "/etc/cubby"
+#define POLICY_SOURCE_PATH POLICY_DIR "/policy.yaml"
+#define POLICY_PATH POLICY_DIR "/policy.compiled"
+
+/* Root's alone. Each holds one file per sandbox, named by its id; AUDIT_DIR, per tenant. */
+#define STATE_DIR "/var/lib/cubby/launcher"
+#define RECORDS_DIR STATE_DIR "/records"
+#define KEPT_DIR STATE_DIR "/kept"
+#define AUDIT_DIR STATE_DIR "/audit"
+
+#define CGROUP_DIR "/sys/fs/cgroup"
+#define SYSTEMD_MARK "/run/systemd/system"
+#define SYSTEMD_UNIT "cubby-sandboxes.service"
+#define SYSTEMD_CGROUP "system.slice/" SYSTEMD_UNIT

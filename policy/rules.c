@@ -1,0 +1,120 @@
+#include "policy/rules.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+
+#define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
+/* Cubby fills these itself. */
+static const char *const reserved[] = {
+	"/bin",	 "/dev", "/etc",  "/lib", "/lib32", "/lib64",	"/libx32",
+	"/proc", "/run", "/sbin", "/sys", "/usr",   SKILLS_DIR, "/var/tmp",
+};
+
+bool rule_name_ok(const char *name)
+{
+	size_t length = strspn(name, WORD ".-");
+
+	return strspn(name, WORD) > 0 && length <= NAME_MAX_LENGTH && name[length] == '\0';
+}
+
+bool rule_variable_ok(const char *name)
+{
+	return name[0] != '\0' && (name[0] < '0' || name[0] > '9') &&
+	       name[strspn(name, WORD ".-")] == '\0';
+}
+
+bool rule_relative_ok(const char *path)
+{
+	for (;;) {
+		size_t length = strcspn(path, "/");
+
+		if (length > NAME_MAX || (length <= 2 && strspn(path, ".") == length))
+			return false;
+		if (path[length] == '\0')
+			return true;
+		path += length + 1;
+	}
+}
+
+bool rule_path_within(const char *path, const char *folder)
+{
+	size_t length = strlen(folder);
+
+	return strncmp(path, folder, length) == 0 && (path[length] == '\0' || path[length] == '/');
+}
+
+static const char *place_fault(const char *path)
+{
+	if (path[0] != '/' || !rule_relative_ok(path + 1))
+		return "must be an absolute path below /, with no '.', '..' or doubled '/'";
+	if (strlen(path) > TARGET_MAX_LENGTH)
+		return "is longer than 1024 bytes";
+	for (size_t i = 0; i < ARRAY_LEN(reserved); i++)
+		if (rule_path_within(path, reserved[i]) || rule_path_within(reserved[i], path))
+			return "is reserved for the sandbox's system; choose a path such as /data";
+	return streq(path, "/tmp") ? "is the sandbox's own; choose a folder inside it" : NULL;
+}
+
+static bool covers(const char *path, const char *other)
+{
+	return rule_path_within(other, path) && !streq(other, path);
+}
+
+const char *rule_workdir_fault(const char *workdir, const char *home)
+{
+	return covers(workdir, home) ? "would hide the home folder" : place_fault(workdir);
+}
+
+const char *rule_target_fault(const char *target, const Environment *environment)
+{
+	const char *fault = rule_workdir_fault(target, environment->home);
+
+	return !fault && covers(target, environment->workdir) ? "would hide the workspace" : fault;
+}
+
+static bool matches_any(const char *text, const char *const *patterns, int flags)
+{
+	/* A host filesystem may fold case. */
+	for (; *patterns; patterns++)
+		if (fnmatch(*patterns, text, flags | FNM_CASEFOLD) == 0)
+			return true;
+	return false;
+}
+
+/* For a path inside a .git folder. A submodule's name may itself have slashes. */
+static bool git_obeys(const char *path)
+{
+	static const char *const nested[] = { "modules/*", "worktrees/*", NULL };
+	static const char *const obeyed[] = { "hooks", "config", "config.worktree", "commondir",
+					      NULL };
+	bool any_depth = matches_any(path, nested, 0);
+
+	for (const char *part = path;; part++) {
+		if (matches_any(part, obeyed, FNM_LEADING_DIR))
+			return true;
+		part = strchr(part, '/');
+		if (!part || !any_depth)
+			return false;
+	}
+}
+
+bool rule_runs_unasked(const char *path, bool is_folder)
+{
+	static const char *const anywhere[] = {
+		".bashrc",	 ".bash_profile", ".bash_login", ".bash_logout", ".profile",
+		".bash_aliases", ".zshrc",	  ".zshenv",	 ".zprofile",	 ".zlogin",
+		".zlogout",	 ".gitconfig",	  ".config/git", ".config/fish", NULL,
+	};
+
+	for (const char *part = path;; part++) {
+		/* A .git that is no folder points git at another, with that one's hooks. */
+		if (part[0] == '.' && (matches_any(part, anywhere, FNM_LEADING_DIR) ||
+				       (strcasecmp(part, ".git") == 0 && !is_folder) ||
+				       (strncasecmp(part, ".git/", 5) == 0 && git_obeys(part + 5))))
+			return true;
+		part = strchr(part, '/');
+		if (!part)
+			return false;
+	}
+}

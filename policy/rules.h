@@ -1,0 +1,37 @@
+/* Rules about names and paths, as pure functions. The compiler and the launcher both use them. */
+#pragma once
+
+#include "common/base.h"
+#include "proto/policy.pb-c.h"
+
+#define NAME_MAX_LENGTH 63
+#define NAME_RULE "up to 63 letters, digits, '.', '_' and '-', starting with a letter, digit or '_'"
+#define TARGET_MAX_LENGTH 1024
+
+/* For each of a template's mounts and skills, and again for what a caller adds. */
+#define MAX_MOUNTS 16
+#define MAX_SKILLS 64
+
+#define SKILLS_DIR "/skills"
+
+/* The name of a spec, environment, template, tenant, folder or skill. */
+bool rule_name_ok(const char *name);
+
+/* The name of an environment variable. */
+bool rule_variable_ok(const char *name);
+
+/* A relative path with no empty, "." or ".." part. */
+bool rule_relative_ok(const char *path);
+
+/* Whether path is `folder` or lies inside it. Both are in normal form. */
+bool rule_path_within(const char *path, const char *folder);
+
+/* These return NULL, or what is wrong, worded to follow the path in a message. */
+const char *rule_workdir_fault(const char *workdir, const char *home);
+const char *rule_target_fault(const char *target, const Environment *environment);
+
+/*
+ * Whether programs on the host run this file, or obey it, without being asked: git's hooks and
+ * configuration, and shell profiles. The path is relative. A folder that matches covers all in it.
+ */
+bool rule_runs_unasked(const char *path, bool is_folder);

@@ -1,0 +1,52 @@
+/*
+ * One protobuf message on a Unix stream socket: a 32-bit big-endian length, then that many bytes.
+ * Descriptors travel with the first byte. The peer is taken to be hostile, so size and time are
+ * bounded, whatever the socket's own flags are.
+ */
+#pragma once
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "proto/error.pb-c.h"
+
+#define FRAME_HEADER 4
+#define FRAME_MAX_FDS 16
+
+/* The descriptor on which each of Cubby's helper programs finds its peer. */
+#define CHANNEL_FD 3
+
+struct frame_fds {
+	size_t count;
+	int fd[FRAME_MAX_FDS];
+};
+
+/* Closes those that nobody took with take_fd(). */
+void frame_fds_done(struct frame_fds *fds);
+#define auto_fds __attribute__((cleanup(frame_fds_done)))
+
+/* Frees a message that frame_receive() or protobuf-c unpacked, given the address of its owner. */
+void frame_message_free(void *owner);
+#define auto_message __attribute__((cleanup(frame_message_free)))
+
+/* Returns the header and the message in one allocation, or NULL. */
+uint8_t *frame_pack(const ProtobufCMessage *message, size_t *ret_size) must_check;
+
+/* The length of the message that follows a header. */
+size_t frame_length(const uint8_t header[FRAME_HEADER]);
+
+/* fds may be NULL, and stay open. Returns -1 and sets errno on failure; never raises SIGPIPE. */
+int frame_send(int socket, const ProtobufCMessage *message, const struct frame_fds *fds,
+	       int64_t deadline) must_check;
+
+/*
+ * Returns the next message, or NULL with errno: ECONNRESET if the peer has gone, ETIMEDOUT,
+ * EMSGSIZE past max_size, EBADMSG if it does not parse. Without ret_fds, descriptors are dropped.
+ */
+void *frame_receive(int socket, const ProtobufCMessageDescriptor *type, size_t max_size,
+		    struct frame_fds *ret_fds, int64_t deadline) must_check;
+
+/* An error as it travels. The result points into err. */
+Failure failure_from_error(struct error *err);
+
+/* The reverse. Returns -1, like fail(). */
+int failure_to_error(const Failure *failure, struct error *err);

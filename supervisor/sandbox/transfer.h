@@ -1,0 +1,42 @@
+/*
+ * Archives into and out of a workspace, through a files worker. This side opens the caller's paths,
+ * with the caller's rights, and parses no archive.
+ */
+#pragma once
+
+#include "common/error.h"
+
+struct transfer {
+	int worker; /* The channel from sandbox_open_files(). */
+	int cancel; /* When this becomes readable, the transfer stops and fails. May be -1. */
+	char **excludes;
+	size_t n_excludes;
+
+	/* total is 0 if it is not known. */
+	void (*progress)(uint64_t done, uint64_t total);
+	/* Something that was left out, in one line. It may hold any bytes that a file name can. */
+	void (*notice)(const char *text);
+
+	uint64_t size; /* Set on success: the bytes of file content moved. */
+};
+
+/* A folder or an archive, opened before any sandbox is made. */
+struct source;
+
+int source_open(const char *path, struct source **ret, struct error *err) must_check;
+int source_import(struct source *source, struct transfer *transfer, struct error *err) must_check;
+void source_free(struct source *source);
+
+/* An archive to write or a folder to merge into, checked before any sandbox is made. */
+struct destination;
+
+/* Leaves nothing behind if no export follows. */
+int destination_open(const char *path, struct destination **ret, struct error *err) must_check;
+
+/*
+ * Exports the workspace, or only `subpath` if that is not NULL. In a folder, no file is overwritten
+ * that changed after since_ns (CLOCK_REALTIME), which is when the sandbox was created.
+ */
+int destination_export(struct destination *destination, const char *subpath, int64_t since_ns,
+		       struct transfer *transfer, struct error *err) must_check;
+void destination_free(struct destination *destination);
