@@ -21,3 +21,9 @@ test-unit:
 
 run-unit-tests: $(filter $(BUILD)/unit/$(ONLY),$(UNIT_TESTS))
 	@set -e; for test in $^; do $$test; done
+
+# The real programs, installed on a private host. PYTEST passes arguments on, such as -k NAME.
+.PHONY: test-e2e
+test-e2e: all
+	@BUILD=$(BUILD) tests/rigs/private-host /usr/bin/python3 -B -m pytest -p no:cacheprovider \
+		-q -rs -m 'not guest' $(or $(PYTEST),tests/e2e)

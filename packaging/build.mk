@@ -1,0 +1,31 @@
+# Installing, removing, and the packages that a fresh machine lacks.
+BIN := $(DESTDIR)$(PREFIX)/bin
+LIBEXEC := $(DESTDIR)$(PREFIX)/libexec/cubby
+SHARE := $(DESTDIR)$(PREFIX)/share/cubby
+# systemd and udev read these two prefixes alone, so any other falls back to /etc.
+SYSTEM := $(DESTDIR)$(if $(filter /usr /usr/local,$(PREFIX)),$(PREFIX)/lib,/etc)
+UNIT := $(SYSTEM)/systemd/system/cubby-sandboxes.service
+UDEV_RULE := $(SYSTEM)/udev/rules.d/59-cubby.rules
+
+.PHONY: deps install uninstall demo
+deps:
+	@packaging/install-packages build
+
+# The launcher arrives without its setuid bit: `setup` adds that, once the group exists.
+install: all
+	install -D -m 755 -t $(BIN) $(BUILD)/cubby
+	install -D -m 755 -t $(LIBEXEC) $(filter-out %/cubby %/cubby-launcher,$(PROGRAMS)) packaging/setup
+	install -m 750 -t $(LIBEXEC) $(BUILD)/cubby-launcher
+	install -D -m 644 -t $(SHARE) policy/default.yaml
+	install -D -m 644 packaging/cubby-sandboxes.service $(UNIT)
+	install -D -m 644 packaging/59-cubby.rules $(UDEV_RULE)
+	$(if $(DESTDIR),@echo 'Staged. On the host itself run $(PREFIX)/libexec/cubby/setup as root.',$(LIBEXEC)/setup)
+
+uninstall:
+	$(if $(DESTDIR),,[ ! -x $(LIBEXEC)/setup ] || $(LIBEXEC)/setup --undo)
+	rm -rf $(BIN)/cubby $(LIBEXEC) $(SHARE) $(UNIT) $(UDEV_RULE)
+	@echo 'Left in place: /etc/cubby, /var/lib/cubby, and the user and group cubby.'
+
+demo: deps
+	@$(MAKE) -s -j$$(nproc) install
+	@docs/demo/run $(PREFIX)/bin/cubby

@@ -1,0 +1,118 @@
+"""Fixtures. The tests change users, mounts and the policy, so they run only on a private host."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+import harness  # noqa: E402
+
+
+def pytest_configure(config):
+    if "SCRATCH" not in os.environ:
+        raise pytest.UsageError("run the tests with `sudo make test-e2e`")
+    config.addinivalue_line("markers", "guest: changes the whole machine; for `make test-v2` alone")
+    os.umask(0o022)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def users():
+    """Two ordinary members of the group cubby, and one user who is not."""
+    for name, groups in (("cubby-one", "cubby"), ("cubby-two", "cubby"), ("cubby-none", "")):
+        subprocess.run(["useradd", "--no-create-home", "--groups", groups, name], check=True)
+
+
+@pytest.fixture
+def scratch():
+    """A folder on a real disk that root owns and anyone may enter."""
+    folder = Path(tempfile.mkdtemp(dir=os.environ["SCRATCH"]))
+    folder.chmod(0o755)
+    yield folder
+    subprocess.run(["rm", "-rf", folder], check=True)
+
+
+@pytest.fixture
+def root(scratch):
+    return harness.Caller("root", scratch / "root")
+
+
+@pytest.fixture
+def member(scratch):
+    return harness.Caller("cubby-one", scratch / "one")
+
+
+@pytest.fixture
+def neighbour(scratch):
+    return harness.Caller("cubby-two", scratch / "two")
+
+
+@pytest.fixture
+def outsider(scratch):
+    return harness.Caller("cubby-none", scratch / "none")
+
+
+@pytest.fixture(params=["root", "member"])
+def caller(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def policy(root):
+    """Applies a policy, given as YAML text, for this test."""
+    def apply(text):
+        root.write({"policy.yaml": text})
+        harness.output(root.cubby("policy", "apply", "policy.yaml"))
+    return apply
+
+
+@pytest.fixture
+def limits(policy):
+    """Applies a policy whose one template, `default`, has these keys in its parts."""
+    def apply(spec="", template="", environment="", top=""):
+        policy(f"""
+version: 1
+specs: {{small: {{{spec}}}}}
+environments: {{host: {{image: host, {environment}}}}}
+templates: {{default: {{spec: small, environment: host, {template}}}}}
+tenants: local
+{top}
+""")
+    return apply
+
+
+@pytest.fixture(params=["disk", "memory"])
+def storage(request):
+    return request.param
+
+
+@pytest.fixture
+def mount():
+    """Runs mount(8) for this test; the last argument is the target."""
+    targets = []
+
+    def run(*args):
+        subprocess.run(["mount", *args], check=True)
+        targets.append(args[-1])
+    yield run
+    for target in reversed(targets):
+        subprocess.run(["umount", "--lazy", target], check=True)
+
+
+@pytest.fixture(scope="session")
+def installed_policy(tmp_path_factory):
+    return shutil.copytree("/etc/cubby", tmp_path_factory.mktemp("policy") / "cubby")
+
+
+@pytest.fixture(autouse=True)
+def clean_host(installed_policy):
+    """Every test starts with the shipped policy and an empty audit log, and must leave nothing."""
+    yield
+    shutil.rmtree("/etc/cubby")
+    shutil.copytree(installed_policy, "/etc/cubby")
+    harness.assert_nothing_left()
+    for log in harness.STATE.glob("audit/*"):
+        log.unlink()
