@@ -1,0 +1,128 @@
+#include "policy/compiler/blanks.h"
+
+#include "common/fs.h"
+#include "policy/units.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+#define BLOCK 4096
+#define BYTES_PER_INODE (8 * KIB)
+#define MIN_INODES 1024
+
+/* Writing this many zeros costs less than starting another write. */
+#define MAX_GAP (16 * BLOCK)
+
+/* "none" first, so that no default of this host's e2fsprogs gets in. */
+#define FEATURES                                                                                 \
+	"none,extent,flex_bg,sparse_super,sparse_super2,uninit_bg,filetype,dir_index,dir_nlink," \
+	"ext_attr,extra_isize,large_file,huge_file"
+#define EXTENDED "num_backup_sb=0,assume_storage_prezeroed=1,root_owner=0:0"
+
+/* The image is the child's standard input, so it never has a name that could be left behind. */
+static _Noreturn void exec_mkfs(int image, int messages, uint64_t size)
+{
+	static const char *const programs[] = { "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4",
+						"/usr/bin/mkfs.ext4" };
+	/* Told of a configuration file that does not exist, it uses its built-in one. */
+	char *environment[] = { "MKE2FS_CONFIG=/proc/self/none", "LC_ALL=C", NULL };
+	char inodes[32];
+
+	(void)snprintf(inodes, sizeof inodes, "%" PRIu64, MAX(size / BYTES_PER_INODE, MIN_INODES));
+	if (dup2(image, STDIN_FILENO) < 0 || dup2(messages, STDOUT_FILENO) < 0 ||
+	    dup2(messages, STDERR_FILENO) < 0)
+		_exit(126);
+	for (size_t i = 0; i < ARRAY_LEN(programs); i++)
+		(void)execle(programs[i], "mkfs.ext4", "-qF", "-Tdefault", "-b4096", "-I256", "-m0",
+			     "-N", inodes, "-O", FEATURES, "-E", EXTENDED, "/proc/self/fd/0", NULL,
+			     environment);
+	(void)dprintf(STDERR_FILENO, "it cannot be started; install e2fsprogs 1.47 or newer");
+	_exit(127);
+}
+
+static int format_image(int image, uint64_t size, struct error *err)
+{
+	auto_close int messages = memfd_create("messages", MFD_CLOEXEC);
+	char said[512] = "", size_text[UNITS_TEXT];
+	pid_t child = messages < 0 || ftruncate(image, (off_t)size) < 0 ? -1 : fork();
+	int status = 0;
+
+	if (child == 0)
+		exec_mkfs(image, messages, size);
+	if (child < 0 || waitpid(child, &status, 0) < 0 ||
+	    pread(messages, said, sizeof said - 1, 0) < 0)
+		return fail(err, ERR_INTERNAL, "make a blank volume: %m");
+	if (status == 0)
+		return 0;
+	for (char *end = said; (end = strchr(end, '\n'));)
+		*end = ' ';
+	return fail(err, ERR_UNAVAILABLE, "mkfs.ext4 failed on a volume of %s: %s",
+		    units_format_size(size, size_text), said);
+}
+
+static int add_block(struct arena *arena, Blank *blank, uint64_t offset, const char *block,
+		     FILE *data)
+{
+	static const char zeros[MAX_GAP];
+	Blank__Extent *last = blank->n_extents ? blank->extents[blank->n_extents - 1] : NULL;
+	uint64_t gap = last ? offset - last->offset - last->length : 0;
+
+	if (memcmp(block, zeros, BLOCK) == 0)
+		return 0;
+	if (!last || gap > MAX_GAP) {
+		last = arena_alloc(arena, sizeof *last);
+		blank__extent__init(last);
+		last->offset = offset;
+		last->source = (uint64_t)ftello(data);
+		arena_push(arena, blank->extents, blank->n_extents, last);
+		gap = 0;
+	}
+	last->length += gap + BLOCK;
+	return fwrite(zeros, 1, gap, data) == gap && fwrite(block, BLOCK, 1, data) == 1 ? 0 : -1;
+}
+
+static int make_blank(struct arena *arena, Blank *blank, FILE *data, struct error *err)
+{
+	auto_close int image = memfd_create("blank", MFD_CLOEXEC);
+	char block[BLOCK];
+	off_t offset = 0;
+
+	if (image < 0)
+		return fail(err, ERR_INTERNAL, "make a blank volume: %m");
+	if (format_image(image, blank->size, err) < 0)
+		return -1;
+	for (; (offset = lseek(image, offset, SEEK_DATA)) >= 0; offset += BLOCK)
+		if (pread(image, block, BLOCK, offset) != BLOCK ||
+		    add_block(arena, blank, (uint64_t)offset, block, data) < 0)
+			return fail(err, ERR_INTERNAL, "copy a blank volume: %m");
+	return errno == ENXIO ? 0 : fail(err, ERR_INTERNAL, "read a blank volume: %m");
+}
+
+static bool has_blank(const Policy *policy, uint64_t size)
+{
+	for (size_t i = 0; i < policy->n_blanks; i++)
+		if (policy->blanks[i]->size == size)
+			return true;
+	return false;
+}
+
+int blanks_make(struct arena *arena, Policy *policy, FILE *data, struct error *err)
+{
+	policy->n_blanks = 0;
+	for (size_t i = 0; i < policy->n_specs; i++) {
+		const Spec *spec = policy->specs[i];
+		Blank *blank;
+
+		if (spec->in_memory || has_blank(policy, spec->disk))
+			continue;
+		blank = arena_alloc(arena, sizeof *blank);
+		blank__init(blank);
+		blank->size = spec->disk;
+		if (make_blank(arena, blank, data, err) < 0)
+			return -1;
+		arena_push(arena, policy->blanks, policy->n_blanks, blank);
+	}
+	return 0;
+}

@@ -1,0 +1,146 @@
+/* cubby-policy, behind `cubby policy`: checks a policy, and does all its slow work once. */
+#include "common/fs.h"
+#include "common/paths.h"
+#include "common/text.h"
+#include "policy/compiler/model.h"
+#include "policy/compiler/store.h"
+#include "proto/frame.h"
+
+#include <signal.h>
+
+enum { EXIT_USAGE = 2 };
+
+static const char help[] =
+	"Usage: cubby policy check FILE\n"
+	"       cubby policy apply FILE\n"
+	"       cubby policy refresh\n"
+	"\n"
+	"The policy is a YAML file that says what sandboxes may use, and who may start them.\n"
+	"\n"
+	"  check    Report every mistake in FILE, as FILE:LINE:COLUMN: what is wrong.\n"
+	"           Needs no privilege and changes nothing.\n"
+	"  apply    Check FILE, put it in force for new sandboxes, and keep a copy as\n"
+	"           " POLICY_SOURCE_PATH ". Needs root. Refused if it removes a spec or\n"
+	"           environment that a running sandbox uses.\n"
+	"  refresh  Compile the policy in force again with this version of Cubby, leaving\n"
+	"           unapplied edits alone. Needs root. Installing does this for you.\n"
+	"\n"
+	"FILE may be - for standard input. The smallest useful policy:\n"
+	"\n"
+	"  version: 1\n"
+	"  specs: {small: {cpu: 1, memory: 1GiB, disk: 2GiB}}\n"
+	"  environments: {host: {image: host}}\n"
+	"  templates: {default: {spec: small, environment: host}}\n"
+	"  tenants: local\n"
+	"\n"
+	"Exit status: 0 on success, 1 on failure, 2 on bad usage.\n";
+
+/* A policy's own mistakes are printed here, and leave err empty. */
+static Policy *compile(struct arena *arena, const char *path, struct source *source,
+		       struct error *err)
+{
+	Policy *policy;
+
+	if (source_read(arena, path, source, err) < 0)
+		return NULL;
+	policy = model_read(source);
+	source_print_problems(source, stderr);
+	return policy;
+}
+
+static int check(struct arena *arena, const char *path, struct error *err)
+{
+	struct source source;
+
+	return compile(arena, path, &source, err) ? 0 : -1;
+}
+
+/* The lock comes after the reading, which a pipe can hold up. */
+static int apply(struct arena *arena, const char *path, struct error *err)
+{
+	struct source source;
+	const Policy *policy = compile(arena, path, &source, err);
+	auto_close int lock = policy ? store_lock(err) : -1;
+
+	return lock < 0 ? -1 : store_write(policy, &source, true, err);
+}
+
+static int refresh(struct arena *arena, const char *unused, struct error *err)
+{
+	auto_close int lock = store_lock(err);
+	auto_message Policy *in_force = NULL;
+	const Policy *policy;
+	struct source source;
+
+	(void)unused;
+	if (lock < 0)
+		return -1;
+	policy = in_force = store_read(arena, &source);
+	if (!policy) {
+		text_say("cannot use " POLICY_PATH "; applying " POLICY_SOURCE_PATH);
+		policy = compile(arena, POLICY_SOURCE_PATH, &source, err);
+	}
+	return policy ? store_write(policy, &source, false, err) : -1;
+}
+
+static const struct command {
+	const char *name;
+	bool takes_file, needs_root;
+	int (*run)(struct arena *arena, const char *path, struct error *err);
+} commands[] = {
+	{ "check", true, false, check },
+	{ "apply", true, true, apply },
+	{ "refresh", false, true, refresh },
+};
+
+static int run(const struct command *command, const char *path)
+{
+	auto_arena struct arena arena = { 0 };
+	struct error err = { 0 };
+
+	if (command->needs_root && geteuid() != 0)
+		error_set(&err, ERR_DENIED, "only root may %s a policy; run it again with sudo",
+			  command->name);
+	else if (command->run(&arena, path, &err) == 0)
+		return EXIT_SUCCESS;
+	if (err.message[0] != '\0')
+		text_say("%s: %s", error_name(err.code), err.message);
+	return EXIT_FAILURE;
+}
+
+static int bad_usage(const char *what)
+{
+	text_say("%s: %s; see `cubby policy --help`", error_name(ERR_INVALID_ARGUMENT), what);
+	return EXIT_USAGE;
+}
+
+/* Whatever started this may have closed a standard stream, or told it to ignore its children. */
+static void reset_inherited(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			exit(EXIT_FAILURE);
+	(void)signal(SIGCHLD, SIG_DFL);
+	(void)signal(SIGXFSZ, SIG_IGN);
+	(void)setvbuf(stderr, NULL, _IOLBF, 0);
+}
+
+int main(int argc, char **argv)
+{
+	reset_inherited();
+	for (int i = 1; i < argc; i++) {
+		if (streq(argv[i], "--help") || streq(argv[i], "-h"))
+			return fputs(help, stdout) < 0 || fflush(stdout) != 0;
+		if (argv[i][0] == '-' && argv[i][1] != '\0')
+			return bad_usage("`cubby policy` has no options");
+	}
+	for (size_t i = 0; argc > 1 && i < ARRAY_LEN(commands); i++) {
+		if (!streq(argv[1], commands[i].name))
+			continue;
+		if (argc != 2 + commands[i].takes_file)
+			return bad_usage(commands[i].takes_file ? "name one FILE"
+								: "this takes no FILE");
+		return run(&commands[i], argv[2]);
+	}
+	return bad_usage("choose check, apply or refresh");
+}

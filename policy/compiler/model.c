@@ -1,0 +1,390 @@
+#include "policy/compiler/model.h"
+
+#include "policy/compiler/host.h"
+#include "policy/compiler/values.h"
+#include "policy/rules.h"
+
+#include <sys/param.h>
+#include <sys/stat.h>
+
+#define TIB (1024 * GIB)
+#define HOUR_MS UINT64_C(3600000)
+#define LONGEST_MS (3650 * 24 * HOUR_MS)
+
+#define USER_MAX_LENGTH 32
+#define MAX_LAYOUT 256
+#define MAX_READ_ONLY 64
+#define VARIABLE_MAX_SIZE (128 * KIB) /* The kernel's limit for one NAME=VALUE and its NUL. */
+#define VARIABLES_MAX_SIZE (256 * KIB)
+
+#define NAMED .name_ok = rule_name_ok, .name_rule = NAME_RULE
+
+/* Where to blame a rule between keys: at the key's value, or at the map if that is a default. */
+static struct place place_of(const struct node *map, const char *key)
+{
+	const struct node *value = tree_get(map, key);
+
+	return (value ? value : map)->place;
+}
+
+/* People end a folder's name with a slash. */
+static char *without_slash(struct reading *reading, const struct node *node)
+{
+	int length = (int)strlen(node->text);
+
+	return arena_printf(reading->source->arena, "%.*s",
+			    length - (length > 1 && node->text[length - 1] == '/'), node->text);
+}
+
+/* Specs */
+
+static bool parse_storage(const char *text, uint64_t *ret_in_memory)
+{
+	*ret_in_memory = streq(text, "memory");
+	return *ret_in_memory || streq(text, "disk");
+}
+
+static void finish_disk(struct reading *reading, const struct node *node, Spec *spec)
+{
+	char half[UNITS_TEXT];
+
+	if (spec->disk == 0)
+		spec->disk = spec->in_memory ? spec->memory / 2 : 2 * GIB;
+	if (spec->in_memory && spec->memory > 0 && spec->disk > spec->memory / 2)
+		source_blame(
+			reading->source, place_of(node, "disk"),
+			"with 'storage: memory', 'disk' may be at most half of 'memory', %s; lower it or raise 'memory'",
+			units_format_size(spec->memory / 2, half));
+	if (spec->max_import == 0)
+		spec->max_import = spec->disk - spec->disk % 4096;
+	if (spec->max_export == 0)
+		spec->max_export = spec->disk - spec->disk % 4096;
+	spec->disk -= spec->disk % 4096;
+}
+
+/* A default gives way to what is written, so that raising one limit is enough. */
+static void finish_lifetime(struct reading *reading, const struct node *node, Spec *spec)
+{
+	char most[UNITS_TEXT];
+
+	if (spec->lifetime_ms == 0)
+		spec->lifetime_ms = MIN(MAX(HOUR_MS, spec->command_timeout_ms),
+					spec->max_lifetime_ms ? spec->max_lifetime_ms : UINT64_MAX);
+	if (spec->max_lifetime_ms == 0)
+		spec->max_lifetime_ms = MAX(24 * HOUR_MS, spec->lifetime_ms);
+	if (spec->lifetime_ms > spec->max_lifetime_ms)
+		source_blame(
+			reading->source, place_of(node, "lifetime"),
+			"'lifetime' is longer than 'max_lifetime', %s; shorten it or raise 'max_lifetime'",
+			units_format_duration(spec->max_lifetime_ms, most));
+}
+
+static void finish_spec(struct reading *reading, const struct node *node, void *message)
+{
+	finish_disk(reading, node, message);
+	finish_lifetime(reading, node, message);
+}
+
+static const struct type storage = { "disk or memory", parse_storage };
+
+static const struct key spec_keys[] = {
+	{ "cpu", &values_cores, "1", 10, 4096000, "cpu_millis" },
+	{ "memory", &values_size, "1GiB", 16 * MIB, 16 * TIB },
+	{ "pids", &values_count, "512", 1, 4194304 },
+	{ "disk", &values_size, NULL, MIB, 8 * TIB },
+	{ "storage", &storage, "disk", .field = "in_memory" },
+	{ "command_timeout", &values_duration, "10m", 1, LONGEST_MS, "command_timeout_ms" },
+	{ "lifetime", &values_duration, NULL, 1, LONGEST_MS, "lifetime_ms" },
+	{ "max_lifetime", &values_duration, NULL, 1, LONGEST_MS, "max_lifetime_ms" },
+	{ "retention", &values_duration, "24h", 0, LONGEST_MS, "retention_ms" },
+	{ "max_import", &values_size, NULL, 1, 1024 * TIB },
+	{ "max_export", &values_size, NULL, 1, 1024 * TIB },
+	{ "audit_arguments", &values_boolean, "false" },
+	{ NULL },
+};
+
+static const struct type spec = { "a map such as {memory: 1GiB}", .keys = spec_keys,
+				  .finish = finish_spec, NAMED };
+
+/* Environments */
+
+static bool parse_image(const char *text, uint64_t *ret)
+{
+	*ret = 0;
+	return streq(text, "host");
+}
+
+/* A name that starts with a digit could be taken for a uid. */
+static bool read_user(struct reading *reading, const struct key *key, const struct node *node,
+		      union value *value)
+{
+	const char *name = node->text;
+
+	return rule_name_ok(name) && strlen(name) <= USER_MAX_LENGTH &&
+	       (name[0] < '0' || name[0] > '9') && values_text.read(reading, key, node, value);
+}
+
+static bool read_place(struct reading *reading, const struct key *key, const struct node *node,
+		       union value *value)
+{
+	(void)key;
+	value->text = without_slash(reading, node);
+	return value->text[0] != '\0';
+}
+
+static void finish_environment(struct reading *reading, const struct node *node, void *message)
+{
+	Environment *environment = message;
+	bool root = streq(environment->user, "root");
+	const char *fault;
+
+	environment->uid = root ? 0 : 1000;
+	environment->home = arena_printf(reading->source->arena, "%s/%s", root ? "" : "/home",
+					 environment->user);
+	fault = rule_workdir_fault(environment->workdir, environment->home);
+	if (fault && environment->workdir[0] != '\0') {
+		source_blame(reading->source, place_of(node, "workdir"),
+			     "the workdir " QUOTED " %s", environment->workdir, fault);
+		environment->workdir = "";
+	}
+}
+
+static const struct type image = { "host", parse_image };
+static const struct type user = {
+	"a name of up to 32 letters, digits, '.', '_' and '-', starting with a letter or '_'",
+	.read = read_user,
+};
+static const struct type place = { "an absolute path such as /data", .read = read_place };
+
+static const struct key environment_keys[] = {
+	{ "image", &image },
+	{ "user", &user, "sandbox" },
+	{ "workdir", &place, "/workspace" },
+	{ NULL },
+};
+
+static const struct type environment = { "a map such as {image: host}", .keys = environment_keys,
+					 .finish = finish_environment, NAMED };
+
+/* Templates */
+
+static bool read_fixed_variable(struct reading *reading, const struct key *key,
+				const struct node *node, union value *value)
+{
+	(void)reading, (void)key;
+	((Variable *)value->message)->value = node->text;
+	return true;
+}
+
+static bool read_relative(struct reading *reading, const struct key *key, const struct node *node,
+			  union value *value)
+{
+	char *path = without_slash(reading, node);
+
+	(void)key;
+	if (!rule_relative_ok(path) || strlen(path) > TARGET_MAX_LENGTH)
+		return false;
+	value->text = path;
+	return true;
+}
+
+static bool read_top_level(struct reading *reading, const struct key *key, const struct node *node,
+			   union value *value)
+{
+	return !strchr(without_slash(reading, node), '/') &&
+	       read_relative(reading, key, node, value);
+}
+
+static void check_variables(struct reading *reading, const struct node *env,
+			    const Template *template)
+{
+	size_t total = 0;
+
+	for (size_t i = 0; i < template->n_variables; i++) {
+		const Variable *variable = template->variables[i];
+		size_t size = strlen(variable->name) + strlen(variable->value) + 2;
+
+		if (size > VARIABLE_MAX_SIZE)
+			source_blame(reading->source, env->items[i]->place,
+				     QUOTED " takes more than 128 KiB; pass it as a file",
+				     variable->name);
+		total += size;
+	}
+	if (total > VARIABLES_MAX_SIZE)
+		source_blame(reading->source, env->key->place,
+			     "these variables take more than 256 KiB together; pass some as files");
+}
+
+static void finish_mount(struct reading *reading, const struct node *node, void *message)
+{
+	const Mount *mount = message;
+	ssize_t index = tree_index(tree_get(reading->root, "host_folders"), mount->folder);
+	struct stat status;
+
+	if (mount->writable && index >= 0 &&
+	    stat(reading->policy->host_folders[index]->path, &status) == 0 && status.st_uid == 0)
+		source_blame(
+			reading->source, place_of(node, "writable"),
+			"the folder " QUOTED
+			" belongs to root, and sandboxes write as a folder's owner; give it to another user or mount it read-only",
+			mount->folder);
+}
+
+static void check_target(struct reading *reading, const struct node *mounts,
+			 const Template *template, size_t i)
+{
+	static const Environment unknown = { .home = "", .workdir = "" };
+	ssize_t index = tree_index(tree_get(reading->root, "environments"), template->environment);
+	struct place at = place_of(mounts->items[i], "target");
+	Mount *mount = template->mounts[i];
+	const char *fault = rule_target_fault(
+		mount->target, index < 0 ? &unknown : reading->policy->environments[index]);
+
+	if (fault) {
+		source_blame(reading->source, at, "the target " QUOTED " %s", mount->target, fault);
+		mount->target = "";
+	}
+	for (size_t j = 0; j < i && !fault; j++) {
+		const char *other = template->mounts[j]->target;
+
+		if (other[0] != '\0' && (rule_path_within(mount->target, other) ||
+					 rule_path_within(other, mount->target)))
+			source_blame(reading->source, at,
+				     "the target " QUOTED " overlaps " QUOTED
+				     " on line %u; give each mount a folder of its own",
+				     mount->target, other, mounts->items[j]->place.line);
+	}
+}
+
+static void finish_template(struct reading *reading, const struct node *node, void *message)
+{
+	const Template *template = message;
+
+	check_variables(reading, tree_get(node, "env"), template);
+	for (size_t i = 0; i < MIN(template->n_mounts, MAX_MOUNTS); i++)
+		if (template->mounts[i]->target[0] != '\0')
+			check_target(reading, tree_get(node, "mounts"), template, i);
+}
+
+static const struct key variable_keys[] = {
+	{ "default", &values_text, .field = "value", .required = true },
+	{ "configurable", &values_boolean },
+	{ NULL },
+};
+
+static const struct type variable = {
+	"text (\"\" for none) or {default: TEXT, configurable: true}",
+	.read = read_fixed_variable,
+	.keys = variable_keys,
+	.name_ok = rule_variable_ok,
+	.name_rule = "letters, digits, '.', '_' and '-', not starting with a digit",
+};
+
+static const struct key mount_keys[] = {
+	{ "folder", &values_reference, .section = "host_folders", .required = true },
+	{ "target", &place, .required = true },
+	{ "writable", &values_boolean },
+	{ NULL },
+};
+
+static const struct type mount = { "a map such as {folder: models, target: /models}",
+				   .keys = mount_keys, .finish = finish_mount };
+static const struct type relative = {
+	"a relative path such as input/raw, of up to 1024 bytes, with no '.' or '..'",
+	.read = read_relative,
+};
+static const struct type top_level = { "the name of a top-level folder, such as input",
+				       .read = read_top_level };
+
+static const struct key template_keys[] = {
+	{ "description", &values_text },
+	{ "spec", &values_reference, .section = "specs", .required = true },
+	{ "environment", &values_reference, .section = "environments", .required = true },
+	{ "env", &variable, .field = "variables" },
+	{ "layout", &relative, .max_count = MAX_LAYOUT, .distinct = true },
+	{ "read_only", &top_level, .max_count = MAX_READ_ONLY, .distinct = true },
+	{ "mounts", &mount, .max_count = MAX_MOUNTS },
+	{ "skills", &values_reference, .section = "skills", .max_count = MAX_SKILLS,
+	  .distinct = true },
+	{ NULL },
+};
+
+static const struct type template = { "a map such as {spec: small, environment: host}",
+				      .keys = template_keys, .finish = finish_template, NAMED };
+
+/* Tenants */
+
+static void finish_tenant(struct reading *reading, const struct node *node, void *message)
+{
+	Tenant *tenant = message;
+
+	if (streq(node->key->text, "root"))
+		source_blame(reading->source, node->key->place,
+			     "the tenant 'root' is the admin's own; choose another name");
+	if (!tree_get(node, "max_sandboxes"))
+		tenant->max_sandboxes = UINT64_MAX;
+	if (!tree_get(node, "max_disk"))
+		tenant->max_disk = UINT64_MAX;
+}
+
+static const struct key tenant_keys[] = {
+	{ "users", &host_user, .field = "uids" },
+	{ "groups", &host_group, .field = "gids" },
+	{ "specs", &values_reference, .section = "specs" },
+	{ "environments", &values_reference, .section = "environments" },
+	{ "templates", &values_reference, .section = "templates" },
+	{ "host_folders", &values_reference, .section = "host_folders" },
+	{ "skills", &values_reference, .section = "skills" },
+	{ "max_sandboxes", &values_count, NULL, 0, 1000000 },
+	{ "max_disk", &values_size, NULL, 0, 1024 * TIB },
+	{ NULL },
+};
+
+static const struct type tenant = { "a map such as {users: [deploy], templates: [default]}",
+				    .keys = tenant_keys, .finish = finish_tenant, NAMED };
+
+/* The whole */
+
+static bool parse_version(const char *text, uint64_t *ret)
+{
+	*ret = 1;
+	return streq(text, "1");
+}
+
+static void finish_policy(struct reading *reading, const struct node *node, void *message)
+{
+	const struct node *tenants = tree_get(node, "tenants");
+	Policy *policy = message;
+
+	(void)reading;
+	policy->local_tenants = tenants && tenants->kind == NODE_SCALAR;
+}
+
+static const struct type version = { "1", parse_version };
+
+/* Folders and environments come before the templates whose rules look at them. */
+static const struct key policy_keys[] = {
+	{ "version", &version, .required = true },
+	{ "host_folders", &host_folder },
+	{ "skills", &host_folder },
+	{ "specs", &spec },
+	{ "environments", &environment },
+	{ "templates", &template },
+	{ "tenants", &tenant, .or_word = "local" },
+	{ NULL },
+};
+
+static const struct type whole = { "a map that starts with 'version: 1'", .keys = policy_keys,
+				   .finish = finish_policy };
+
+Policy *model_read(struct source *source)
+{
+	struct reading reading = { source, tree_parse(source) };
+
+	if (!reading.root)
+		return NULL;
+	reading.policy = arena_alloc(source->arena, sizeof *reading.policy);
+	policy__init(reading.policy);
+	schema_read(&reading, &whole);
+	return source->n_problems == 0 ? reading.policy : NULL;
+}

@@ -1,0 +1,199 @@
+#include "policy/compiler/schema.h"
+
+/* What a message calls a value. */
+static const char *label(struct reading *reading, const struct key *key, const struct node *node)
+{
+	if (node == reading->root)
+		return "the policy";
+	if (node->key)
+		return arena_printf(reading->source->arena, QUOTED, node->key->text);
+	return arena_printf(reading->source->arena, "each entry of '%s'", key->name);
+}
+
+static void blame_type(struct reading *reading, const struct key *key, const struct node *node,
+		       const char *wanted)
+{
+	static const char *const kinds[] = {
+		[NODE_EMPTY] = "empty", [NODE_LIST] = "a list", [NODE_MAP] = "a map"
+	};
+	struct source *source = reading->source;
+
+	source_blame(source, node->place, "%s must be %s, not %s", label(reading, key, node),
+		     wanted,
+		     node->kind == NODE_SCALAR ? arena_printf(source->arena, QUOTED, node->text)
+					       : kinds[node->kind]);
+}
+
+static bool read_number(struct reading *reading, const struct key *key, const struct node *node,
+			union value *value)
+{
+	const struct type *type = key->type;
+	char min[UNITS_TEXT], max[UNITS_TEXT];
+	uint64_t number = 0;
+
+	if (!type->parse(node->text, &number))
+		return false;
+	if (!type->format || (number >= key->min && number <= key->max))
+		value->number = number;
+	else
+		blame_type(reading, key, node,
+			   arena_printf(reading->source->arena, "from %s to %s",
+					type->format(key->min, min), type->format(key->max, max)));
+	return true;
+}
+
+static void read_map(struct reading *reading, const struct type *type, const struct node *node,
+		     ProtobufCMessage *message);
+
+static union value read_value(struct reading *reading, const struct key *key,
+			      const ProtobufCFieldDescriptor *field, const struct node *node)
+{
+	const struct type *type = key->type;
+	bool takes_scalar = type->parse || type->read;
+	union value value = { 0 };
+
+	if (field && field->type == PROTOBUF_C_TYPE_STRING)
+		value.text = (char *)protobuf_c_empty_string;
+	if (field && field->type == PROTOBUF_C_TYPE_MESSAGE) {
+		const ProtobufCMessageDescriptor *descriptor = field->descriptor;
+
+		value.message = arena_alloc(reading->source->arena, descriptor->sizeof_message);
+		protobuf_c_message_init(descriptor, value.message);
+	}
+	if (type->keys && (node->kind == NODE_MAP || (node->kind == NODE_EMPTY && !takes_scalar)))
+		read_map(reading, type, node, value.message);
+	else if (node->kind != NODE_SCALAR || !takes_scalar ||
+		 !(type->parse ? read_number : type->read)(reading, key, node, &value))
+		blame_type(reading, key, node, type->wanted);
+	return value;
+}
+
+/* Stores a value as entry `index` of an array of the field's type. */
+static void store(const ProtobufCFieldDescriptor *field, void *array, size_t index,
+		  union value value)
+{
+	if (field->type == PROTOBUF_C_TYPE_UINT32)
+		((uint32_t *)array)[index] = (uint32_t)value.number;
+	else if (field->type == PROTOBUF_C_TYPE_UINT64)
+		((uint64_t *)array)[index] = value.number;
+	else if (field->type == PROTOBUF_C_TYPE_BOOL)
+		((protobuf_c_boolean *)array)[index] = value.number != 0;
+	else if (field->type == PROTOBUF_C_TYPE_STRING)
+		((char **)array)[index] = value.text;
+	else
+		((void **)array)[index] = value.message;
+}
+
+static void name_entry(struct reading *reading, const struct type *type, const struct node *name,
+		       ProtobufCMessage *message)
+{
+	if (!type->name_ok(name->text))
+		source_blame(reading->source, name->place, QUOTED " cannot be a name here; use %s",
+			     name->text, type->name_rule);
+	*(char **)((char *)message + message->descriptor->fields[0].offset) = name->text;
+}
+
+static void check_distinct(struct reading *reading, const struct node *list, char **texts)
+{
+	for (size_t i = 0; i < list->count; i++)
+		for (size_t j = 0; j < i; j++)
+			if (texts[i][0] != '\0' && streq(texts[i], texts[j]))
+				source_blame(reading->source, list->items[i]->place,
+					     QUOTED " is listed twice; keep one", texts[i]);
+}
+
+static bool is_list_for(struct reading *reading, const struct key *key, const struct node *node)
+{
+	const char *wanted = key->type->name_ok ? "a map of names, as in {name: ...}"
+						: "a list, as in [one, two]";
+
+	if (node->kind == (key->type->name_ok ? NODE_MAP : NODE_LIST))
+		return true;
+	if (key->or_word && node->kind == NODE_SCALAR && streq(node->text, key->or_word))
+		return false;
+	if (key->or_word)
+		wanted = arena_printf(reading->source->arena, "%s or %s", key->or_word, wanted);
+	if (node->kind != NODE_EMPTY)
+		blame_type(reading, key, node, wanted);
+	return false;
+}
+
+static void read_list(struct reading *reading, const struct key *key,
+		      const ProtobufCFieldDescriptor *field, const struct node *node, char *message)
+{
+	void *array = arena_alloc(reading->source->arena, node->count * sizeof(union value));
+
+	for (size_t i = 0; i < node->count; i++) {
+		union value value = read_value(reading, key, field, node->items[i]);
+
+		if (key->type->name_ok)
+			name_entry(reading, key->type, node->items[i]->key, value.message);
+		store(field, array, i, value);
+	}
+	if (key->max_count && node->count > key->max_count)
+		source_blame(reading->source, node->items[key->max_count]->place,
+			     "'%s' has %zu entries; keep at most %zu", key->name, node->count,
+			     key->max_count);
+	else if (key->distinct)
+		check_distinct(reading, node, array);
+	*(void **)(message + field->offset) = array;
+	*(size_t *)(message + field->quantifier_offset) = node->count;
+}
+
+static void read_key(struct reading *reading, const struct key *key, const struct node *map,
+		     ProtobufCMessage *message)
+{
+	const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
+		message->descriptor, key->field ? key->field : key->name);
+	struct node fallback = { NODE_SCALAR, map->place, (char *)key->fallback };
+	const struct node *node = tree_get(map, key->name);
+
+	if (!node && key->required)
+		source_blame(reading->source, (map->key ? map->key : map)->place,
+			     "'%s' is missing; add it, as %s", key->name, key->type->wanted);
+	if (!node && !key->fallback)
+		return;
+	if (!node)
+		node = &fallback;
+	if (!field)
+		(void)read_value(reading, key, NULL, node);
+	else if (field->label != PROTOBUF_C_LABEL_REPEATED)
+		store(field, (char *)message + field->offset, 0,
+		      read_value(reading, key, field, node));
+	else if (is_list_for(reading, key, node))
+		read_list(reading, key, field, node, (char *)message);
+}
+
+static void check_known(struct reading *reading, const struct key *keys, const struct node *name)
+{
+	char known[512] = "";
+	size_t used = 0;
+
+	for (const struct key *key = keys; key->name; key++)
+		if (streq(key->name, name->text))
+			return;
+	for (const struct key *key = keys; key->name && used < sizeof known; key++)
+		used += (size_t)snprintf(known + used, sizeof known - used, "%s%s",
+					 used ? ", " : "", key->name);
+	source_blame(reading->source, name->place, "unknown key " QUOTED "; the keys here are %s",
+		     name->text, known);
+}
+
+static void read_map(struct reading *reading, const struct type *type, const struct node *node,
+		     ProtobufCMessage *message)
+{
+	for (size_t i = 0; i < node->count; i++)
+		check_known(reading, type->keys, node->items[i]->key);
+	for (const struct key *key = type->keys; key->name; key++)
+		read_key(reading, key, node, message);
+	if (type->finish)
+		type->finish(reading, node, message);
+}
+
+void schema_read(struct reading *reading, const struct type *type)
+{
+	if (reading->root->kind == NODE_MAP)
+		read_map(reading, type, reading->root, &reading->policy->base);
+	else
+		blame_type(reading, NULL, reading->root, type->wanted);
+}

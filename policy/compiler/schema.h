@@ -1,0 +1,59 @@
+/*
+ * Reads a tree into protobuf messages, as tables of keys direct. A value that is wrong is blamed
+ * and left zero or "", and reading goes on. Lists keep their nodes' order, wrong entries included,
+ * so entry i of a message's list comes from item i of its node.
+ */
+#pragma once
+
+#include "policy/compiler/tree.h"
+#include "policy/units.h"
+#include "proto/policy.pb-c.h"
+
+struct reading {
+	struct source *source;
+	const struct node *root;
+	Policy *policy; /* Filled in as far as the keys before the current one. */
+};
+
+union value {
+	uint64_t number; /* Booleans too. */
+	char *text;
+	void *message; /* Made before it is read. */
+};
+
+/* Keys are read in the order of their table, which ends with an empty row. */
+struct key {
+	const char *name;
+	const struct type *type; /* Of each entry, where the field is repeated. */
+	const char *fallback;	 /* Read as if written, when the key is absent. */
+	uint64_t min, max;	 /* For a number. */
+	const char *field; /* In the message, if not `name`. With no field it is only checked. */
+	bool required;
+	size_t max_count;    /* For a list; 0 for no bound. */
+	bool distinct;	     /* For a bounded list of texts. */
+	const char *section; /* For a reference: the top-level key that defines the names. */
+	const char *or_word; /* Accepted in place of a map of names, and left to `finish`. */
+};
+
+struct type {
+	const char *wanted; /* Follows "must be". */
+
+	/* A number. With `format`, it is held to its key's bounds. */
+	bool (*parse)(const char *text, uint64_t *ret);
+	const char *(*format)(uint64_t number, char text[UNITS_TEXT]);
+
+	/* Any other scalar. False has it blamed for not being `wanted`. */
+	bool (*read)(struct reading *reading, const struct key *key, const struct node *node,
+		     union value *value);
+
+	/* A map. `finish` has the rules that span keys. */
+	const struct key *keys;
+	void (*finish)(struct reading *reading, const struct node *node, void *message);
+
+	/* Where a list is written as a map, whose keys go to each message's first field. */
+	bool (*name_ok)(const char *name);
+	const char *name_rule;
+};
+
+/* Fills in reading->policy from reading->root. */
+void schema_read(struct reading *reading, const struct type *type);

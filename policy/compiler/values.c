@@ -1,0 +1,84 @@
+#include "policy/compiler/values.h"
+
+#include <inttypes.h>
+
+#define DIGITS "0123456789"
+#define NAMES_SHOWN 8
+
+/* Digits alone: 1.000 is a thousand to some and one to others. */
+bool values_parse_count(const char *text, uint64_t *ret)
+{
+	*ret = strtoull(text, NULL, 10); /* Too large a number stays too large. */
+	return text[0] != '\0' && text[strspn(text, DIGITS)] == '\0';
+}
+
+static const char *format_count(uint64_t number, char text[UNITS_TEXT])
+{
+	(void)snprintf(text, UNITS_TEXT, "%" PRIu64, number);
+	return text;
+}
+
+/* To the nearest thousandth of a core. */
+static bool parse_cores(const char *text, uint64_t *ret_millis)
+{
+	char *end;
+	double millis = strtod(text, &end) * 1000 + 0.5;
+
+	if (end == text || *end != '\0' || text[strspn(text, DIGITS ".")] != '\0')
+		return false;
+	*ret_millis = millis < UINT32_MAX ? (uint64_t)millis : UINT32_MAX;
+	return true;
+}
+
+static const char *format_cores(uint64_t millis, char text[UNITS_TEXT])
+{
+	(void)snprintf(text, UNITS_TEXT, "%g", (double)millis / 1000);
+	return text;
+}
+
+static bool parse_boolean(const char *text, uint64_t *ret)
+{
+	static const char *const words[] = { "false", "true", "no", "yes", "off", "on" };
+
+	for (size_t i = 0; i < ARRAY_LEN(words); i++)
+		if (strcasecmp(text, words[i]) == 0) {
+			*ret = i % 2;
+			return true;
+		}
+	return false;
+}
+
+static bool read_text(struct reading *reading, const struct key *key, const struct node *node,
+		      union value *value)
+{
+	(void)reading, (void)key;
+	value->text = node->text;
+	return true;
+}
+
+static bool read_reference(struct reading *reading, const struct key *key, const struct node *node,
+			   union value *value)
+{
+	const struct node *section = tree_get(reading->root, key->section);
+	size_t count = section && section->kind == NODE_MAP ? section->count : 0;
+	const char *others = "";
+
+	if (tree_get(section, node->text))
+		return read_text(reading, key, node, value);
+	for (size_t i = 0; count <= NAMES_SHOWN && i < count; i++)
+		others = arena_printf(reading->source->arena, "%s%s%.63s", others,
+				      i ? ", " : ", or use one of: ", section->items[i]->key->text);
+	source_blame(reading->source, node->place, QUOTED " is not in '%s'; define it there%s",
+		     node->text, key->section, others);
+	return true;
+}
+
+const struct type values_size = { "a size such as 512MiB", units_parse_size, units_format_size };
+const struct type values_duration = { "a duration such as 90s or 1h30m", units_parse_duration,
+				      units_format_duration };
+const struct type values_count = { "a whole number", values_parse_count, format_count };
+const struct type values_cores = { "a number of cores such as 2 or 0.5", parse_cores,
+				   format_cores };
+const struct type values_boolean = { "true or false", parse_boolean };
+const struct type values_text = { "text", .read = read_text };
+const struct type values_reference = { "a name", .read = read_reference };

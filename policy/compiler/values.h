@@ -1,0 +1,12 @@
+/* The types of value that any key may have. */
+#pragma once
+
+#include "policy/compiler/schema.h"
+
+extern const struct type values_size, values_duration, values_count, values_cores, values_boolean;
+extern const struct type values_text;
+
+/* A name that its key's section defines. */
+extern const struct type values_reference;
+
+bool values_parse_count(const char *text, uint64_t *ret) must_check;
