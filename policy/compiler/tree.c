@@ -25,8 +25,8 @@ struct anchor {
 	const struct node *node; /* NULL until its end. */
 };
 
-/* A candidate for a place in a map. Of those with one key, the lowest rank wins. */
-struct entry {
+/* For a place in a map. Of those with one key, the lowest rank wins. */
+struct candidate {
 	struct node *value;
 	size_t rank;
 };
@@ -99,9 +99,9 @@ static struct anchor *anchor_named(struct reader *reader, const yaml_char_t *nam
 	return *found;
 }
 
-static int compare_entries(const void *left, const void *right)
+static int compare_candidates(const void *left, const void *right)
 {
-	const struct entry *a = left, *b = right;
+	const struct candidate *a = left, *b = right;
 	int order = strcmp(a->value->key->text, b->value->key->text);
 
 	return order ? order : (a->rank > b->rank) - (a->rank < b->rank);
@@ -128,7 +128,7 @@ static void merge(struct source *source, struct node *map, struct node *value)
 static void settle_map(struct source *source, struct node *map)
 {
 	size_t own = map->count, count;
-	struct entry *entries;
+	struct candidate *entries;
 
 	for (size_t i = 0; i < own; i++)
 		if (streq(map->items[i]->key->text, MERGE_KEY))
@@ -136,8 +136,8 @@ static void settle_map(struct source *source, struct node *map)
 	count = map->count;
 	entries = arena_alloc(source->arena, count * sizeof *entries);
 	for (size_t i = 0; i < count; i++)
-		entries[i] = (struct entry){ map->items[i], i };
-	qsort(entries, count, sizeof *entries, compare_entries);
+		entries[i] = (struct candidate){ map->items[i], i };
+	qsort(entries, count, sizeof *entries, compare_candidates);
 	map->count = 0;
 	for (size_t i = 0; i < count; i++) {
 		const struct node *key = entries[i].value->key;
