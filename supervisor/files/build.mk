@@ -1,0 +1,8 @@
+FILES_LIBS := -larchive -lisal -lzstd -lseccomp -lcap-ng
+PROGRAMS += $(BUILD)/cubby-files
+ALL_LIBS += $(FILES_LIBS)
+
+$(BUILD)/cubby-files: LIBS := $(FILES_LIBS)
+$(BUILD)/cubby-files: LINKAGE := -pie
+$(BUILD)/cubby-files: $(call objects,$(BASE) $(wildcard supervisor/files/*.c) common/caps.c \
+	common/text.c policy/rules.c policy/units.c proto/files.proto)

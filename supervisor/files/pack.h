@@ -1,0 +1,11 @@
+/* From a folder to an archive. */
+#pragma once
+
+#include "supervisor/files/job.h"
+
+/*
+ * Writes what is in `root` to fd. It follows no link and crosses no mount, however the tree changes
+ * meanwhile. It measures first, so nothing is written of a tree that is over the job's limits.
+ */
+int pack_folder(struct job *job, int root, const FilesPack *request, int fd, struct error *err)
+	must_check;

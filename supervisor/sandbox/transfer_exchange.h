@@ -1,0 +1,27 @@
+/* Requests to cubby-files and the wait for their replies, which are hostile. */
+#pragma once
+
+#include "proto/files.pb-c.h"
+#include "supervisor/sandbox/transfer.h"
+
+#define TRANSFER_TIME_LIMIT_MS (INT64_C(4) * 60 * 60 * 1000)
+
+struct exchange {
+	struct transfer *transfer;
+	int64_t deadline;
+	FilesRequest *request; /* To the worker. */
+
+	/* For a folder on the host, which a second cubby-files packs or merges into. */
+	FilesRequest *folder_request;
+	int skipped_fd;	  /* Where a merge saves what it skips, or -1. */
+	uint64_t skipped; /* Set on success. */
+};
+
+/* Has the worker read or write the archive that is open on fd. */
+int transfer_with_archive(struct exchange *exchange, int fd, struct error *err) must_check;
+
+/* Joins the worker by a pipe to a process that is confined to the folder. */
+int transfer_with_folder(struct exchange *exchange, int folder, struct error *err) must_check;
+
+/* Fails with "cannot VERB 'PATH'", and the code and the reason that errno stands for. */
+int transfer_path_failed(struct error *err, const char *verb, const char *path);
