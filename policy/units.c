@@ -69,7 +69,9 @@ static const struct unit *read_term(const char **cursor, const struct unit *unit
 			continue;
 		*cursor = s + length + strspn(s + length, " ");
 		*ret_value = (uint64_t)value;
-		return value <= max ? units : NULL;
+		/* Nobody means a fraction of a byte: a unit is missing, or 2.000 is two thousand.
+		 */
+		return value <= max && (divisor == 1 || units->scale > 1) ? units : NULL;
 	}
 	return NULL;
 }

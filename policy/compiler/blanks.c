@@ -15,10 +15,15 @@
 /* Writing this many zeros costs less than starting another write. */
 #define MAX_GAP (16 * BLOCK)
 
-/* "none" first, so that no default of this host's e2fsprogs gets in. */
+/*
+ * "none" first, so that no default of this host's e2fsprogs gets in. No journal, backups or
+ * checksums: a one-shot volume is never mounted after a crash. uninit_bg leaves unused groups zero.
+ */
 #define FEATURES                                                                                 \
 	"none,extent,flex_bg,sparse_super,sparse_super2,uninit_bg,filetype,dir_index,dir_nlink," \
 	"ext_attr,extra_isize,large_file,huge_file"
+/* Keeps the bitmaps of 32 GiB side by side, so that a large volume too takes few writes. */
+#define FLEX_GROUPS "-G256"
 #define EXTENDED "num_backup_sb=0,assume_storage_prezeroed=1,root_owner=0:0"
 
 /* The image is the child's standard input, so it never has a name that could be left behind. */
@@ -36,8 +41,8 @@ static _Noreturn void exec_mkfs(int image, int messages, uint64_t size)
 		_exit(126);
 	for (size_t i = 0; i < ARRAY_LEN(programs); i++)
 		(void)execle(programs[i], "mkfs.ext4", "-qF", "-Tdefault", "-b4096", "-I256", "-m0",
-			     "-N", inodes, "-O", FEATURES, "-E", EXTENDED, "/proc/self/fd/0", NULL,
-			     environment);
+			     FLEX_GROUPS, "-N", inodes, "-O", FEATURES, "-E", EXTENDED,
+			     "/proc/self/fd/0", NULL, environment);
 	(void)dprintf(STDERR_FILENO, "it cannot be started; install e2fsprogs 1.47 or newer");
 	_exit(127);
 }

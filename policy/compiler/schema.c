@@ -150,7 +150,8 @@ static void read_key(struct reading *reading, const struct key *key, const struc
 
 	if (!node && key->required)
 		source_blame(reading->source, (map->key ? map->key : map)->place,
-			     "'%s' is missing; add it, as %s", key->name, key->type->wanted);
+			     "'%s' is missing; add it: it must be %s", key->name,
+			     key->type->wanted);
 	if (!node && !key->fallback)
 		return;
 	if (!node)

@@ -5,9 +5,11 @@
 #include "policy/compiler/tree.h"
 
 #include <search.h>
+#include <sys/param.h>
 #include <yaml.h>
 
 #define MAX_DEPTH 32
+#define MAX_TAG_DIRECTIVES 16
 #define MAX_WEIGHT (64 * MIB)
 #define NODE_WEIGHT 32
 #define MERGE_KEY "<<"
@@ -16,6 +18,7 @@ struct reader {
 	struct source *source;
 	yaml_parser_t parser;
 	yaml_event_t event;
+	size_t fed; /* Bytes that the parser has had. */
 	void *anchors;
 	size_t weight; /* Of all read so far, with aliases written out. */
 };
@@ -49,6 +52,34 @@ static struct place place_at(const struct source *source, size_t offset)
 	return place;
 }
 
+static bool too_many_directives(const yaml_parser_t *parser)
+{
+	return parser->tag_directives.top - parser->tag_directives.start > MAX_TAG_DIRECTIVES;
+}
+
+/* Only here can the parser be stopped amid %TAG lines, each of which it compares with all others.
+ */
+static int feed(void *data, unsigned char *buffer, size_t room, size_t *ret_size)
+{
+	struct reader *reader = data;
+
+	*ret_size = MIN(room, reader->source->size - reader->fed);
+	memcpy(buffer, reader->source->text + reader->fed, *ret_size);
+	reader->fed += *ret_size;
+	return !too_many_directives(&reader->parser);
+}
+
+/* Text pasted from a web page has them, and they look like the spaces that YAML needs. */
+static void blame_no_break_space(struct source *source)
+{
+	const char *found = memmem(source->text, source->size, "\xc2\xa0", 2);
+
+	if (found)
+		source_blame(
+			source, place_at(source, (size_t)(found - source->text)),
+			"this is a no-break space; if it is not part of a text, type a plain one");
+}
+
 static void blame_syntax(struct reader *reader)
 {
 	const yaml_parser_t *parser = &reader->parser;
@@ -57,7 +88,10 @@ static void blame_syntax(struct reader *reader)
 
 	if (parser->error == YAML_MEMORY_ERROR)
 		arena_exhausted();
-	if (parser->error == YAML_READER_ERROR)
+	if (parser->error == YAML_READER_ERROR && too_many_directives(parser))
+		source_blame(source, (struct place){ 1, 1 },
+			     "too many %%TAG lines; a policy needs none");
+	else if (parser->error == YAML_READER_ERROR)
 		source_blame(source, place_at(source, parser->problem_offset),
 			     "%s; save the file as plain text in UTF-8", parser->problem);
 	else if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
@@ -79,6 +113,8 @@ static bool advance(struct reader *reader)
 	if (yaml_parser_parse(&reader->parser, &reader->event))
 		return true;
 	blame_syntax(reader);
+	if (reader->parser.error != YAML_READER_ERROR)
+		blame_no_break_space(reader->source);
 	return false;
 }
 
@@ -345,8 +381,7 @@ const struct node *tree_parse(struct source *source)
 
 	if (!yaml_parser_initialize(&reader.parser))
 		arena_exhausted();
-	yaml_parser_set_input_string(&reader.parser, (const unsigned char *)source->text,
-				     source->size);
+	yaml_parser_set_input(&reader.parser, feed, &reader);
 	root = read_stream(&reader);
 	tdestroy(reader.anchors, leave_to_arena);
 	yaml_event_delete(&reader.event);

@@ -80,5 +80,5 @@ const struct type values_count = { "a whole number", values_parse_count, format_
 const struct type values_cores = { "a number of cores such as 2 or 0.5", parse_cores,
 				   format_cores };
 const struct type values_boolean = { "true or false", parse_boolean };
-const struct type values_text = { "text", .read = read_text };
-const struct type values_reference = { "a name", .read = read_reference };
+const struct type values_text = { "text (\"\" for none)", .read = read_text };
+const struct type values_reference = { "a name that the policy defines", .read = read_reference };
