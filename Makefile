@@ -17,7 +17,10 @@ PREPROCESS = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/gen -isystem /usr/in
 COMPILE = $(PREPROCESS) $(WARNINGS) $(HARDENING) -ffunction-sections -fdata-sections $(CFLAGS)
 LINK = $(CFLAGS) -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed $(LDFLAGS)
 # For the programs on the path of every start, where dynamic linking would cost a fifth of the time.
-STATIC ?= -static-pie
+# Parts of libcap-ng and libnl that nothing calls refer to NSS, which loads code; those now abort.
+NO_NSS := getaddrinfo getprotobyname getprotobynumber getpwuid initgroups
+ALWAYS_STATIC := -static-pie $(foreach name,$(NO_NSS),-Wl,--wrap=$(name),--defsym=__wrap_$(name)=abort)
+STATIC ?= $(ALWAYS_STATIC)
 
 # The objects for a list of .c and .proto files.
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1:.proto=.pb-c.c))

@@ -15,8 +15,9 @@
 /* Root's alone. Each holds one file per sandbox, named by its id; AUDIT_DIR, per tenant. */
 #define STATE_DIR "/var/lib/cubby/launcher"
 #define RECORDS_DIR STATE_DIR "/records"
-#define KEPT_DIR STATE_DIR "/kept"
+#define VOLUMES_DIR STATE_DIR "/volumes"
 #define AUDIT_DIR STATE_DIR "/audit"
+#define KEEPERS_DIR "/run/cubby-keepers"
 
 #define CGROUP_DIR "/sys/fs/cgroup"
 #define SYSTEMD_MARK "/run/systemd/system"

@@ -1,7 +1,6 @@
 #include "common/text.h"
 
 #include <stdarg.h>
-#include <stdbool.h>
 
 /* By hand, because mbrlen() needs a locale, which static programs do not load. */
 size_t text_char_length(const char *text)
@@ -19,8 +18,10 @@ size_t text_char_length(const char *text)
 	return length;
 }
 
-static bool is_control(const unsigned char *s)
+bool text_is_control(const char *text)
 {
+	const unsigned char *s = (const unsigned char *)text;
+
 	return s[0] < 0x20 || s[0] == 0x7f || (s[0] == 0xc2 && s[1] < 0xa0);
 }
 
@@ -29,7 +30,7 @@ void text_print(FILE *out, const char *text)
 	while (*text) {
 		size_t length = text_char_length(text);
 
-		if (length == 0 || is_control((const unsigned char *)text))
+		if (length == 0 || text_is_control(text))
 			(void)fprintf(out, "\\x%02x", (unsigned char)*text++);
 		else
 			text += fwrite(text, length, 1, out) ? length : 1;

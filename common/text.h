@@ -1,11 +1,15 @@
 /* Showing text that somebody else chose. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 
 /* The length of the well-formed UTF-8 character that starts text, or 0. */
 size_t text_char_length(const char *text);
+
+/* Whether that character is one of C0, C1 or DEL. */
+bool text_is_control(const char *text);
 
 /* Writes text with control characters and bytes that are not UTF-8 shown as \xNN. */
 void text_print(FILE *out, const char *text);

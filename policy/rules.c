@@ -118,3 +118,22 @@ bool rule_runs_unasked(const char *path, bool is_folder)
 			return false;
 	}
 }
+
+bool rule_leads_to_unasked(const char *folder)
+{
+	static const char *const holders[] = { ".git",
+					       ".git/modules",
+					       ".git/modules/*",
+					       ".git/worktrees",
+					       ".git/worktrees/*",
+					       ".config",
+					       NULL };
+
+	for (const char *part = folder;; part++) {
+		if (part[0] == '.' && matches_any(part, holders, FNM_PATHNAME))
+			return true;
+		part = strchr(part, '/');
+		if (!part)
+			return false;
+	}
+}

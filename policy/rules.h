@@ -35,3 +35,6 @@ const char *rule_target_fault(const char *target, const Environment *environment
  * configuration, and shell profiles. The path is relative. A folder that matches covers all in it.
  */
 bool rule_runs_unasked(const char *path, bool is_folder);
+
+/* Whether such a file's meaning depends on this folder's name, as a hook's does on .git. */
+bool rule_leads_to_unasked(const char *folder);

@@ -155,7 +155,7 @@ def leftovers():
     """Whatever sandboxes hold on the host now."""
     programs = ["cubby-launcher", "cubby-init", "cubby-files"]
     return [*(f"{name} {pid}" for name in programs for pid in processes(name)),
-            *cgroups(), *loop_devices(), *STATE.glob("records/*"), *STATE.glob("kept/*")]
+            *cgroups(), *loop_devices(), *STATE.glob("records/*"), *STATE.glob("volumes/*")]
 
 
 def assert_nothing_left():

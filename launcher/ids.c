@@ -1,0 +1,88 @@
+/*
+ * Host ids and user namespaces. Slot N has 65,536 ids for its workload, and one more, outside that
+ * range, that owns its user namespace and runs its init. No process in the sandbox can name that
+ * id.
+ */
+#include "common/process.h"
+#include "launcher/launcher.h"
+
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+/* Above the ranges that useradd and systemd hand out, and below 2^31. */
+#define FIRST_ID 0x70000000U
+#define IDS_EACH 65536U
+
+/* The kernel charges these to the namespace's owner as well, which is why each has its own. */
+static const struct {
+	const char *path, *value;
+} caps[] = {
+	{ "sys/user/max_user_namespaces", "0" },
+	{ "sys/user/max_inotify_instances", "128" },
+	{ "sys/user/max_inotify_watches", "131072" },
+};
+
+uid_t ids_owner(const Record *record)
+{
+	return FIRST_ID + record->slot;
+}
+
+uid_t ids_on_host(const Record *record, uid_t inside)
+{
+	return FIRST_ID + (record->slot + 1) * IDS_EACH + inside;
+}
+
+/* Makes files as this host id from now on. Capabilities stay. */
+void ids_act_as(uid_t id)
+{
+	(void)setfsgid(id);
+	(void)setfsuid(id);
+	errno = EPERM;
+	must((uid_t)setfsuid((uid_t)-1) == id && (gid_t)setfsgid((gid_t)-1) == id ? 0 : -1,
+	     "change ids");
+	must(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "stay non-dumpable");
+}
+
+static int enter_and_cap(void *context)
+{
+	const struct sandbox *sandbox = context;
+
+	if (process_become(ids_owner(&sandbox->record)) < 0 || unshare(CLONE_NEWUSER) < 0)
+		return errno;
+	for (size_t i = 0; i < ARRAY_LEN(caps); i++)
+		if (fs_write_text(sandbox->proc, caps[i].path, "%s", caps[i].value) < 0)
+			return errno;
+	return 0;
+}
+
+/* A helper makes the namespace and exits. Until it is reaped, /proc still leads to it. */
+static int make(const struct sandbox *sandbox, uid_t uid, gid_t gid, uid_t first, unsigned count)
+{
+	_Alignas(16) char stack[32 * KIB];
+	pid_t helper = must(clone(enter_and_cap, stack + sizeof stack,
+				  CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, (void *)sandbox),
+			    "make a user namespace");
+	auto_close int dir = fs_open_beneath(sandbox->proc, must_format("%d", helper), O_PATH, 0);
+	siginfo_t end;
+	int userns;
+
+	must(fs_write_text(dir, "uid_map", "%u %u %u", uid, first, count), "make a user namespace");
+	must(fs_write_text(dir, "gid_map", "%u %u %u", gid, first, count), "map group ids");
+	userns = must(openat(dir, "ns/user", O_RDONLY | O_CLOEXEC), "open the user namespace");
+	must(waitid(P_PID, (id_t)helper, &end, WEXITED), "make a user namespace");
+	errno = end.si_status;
+	must(errno ? -1 : 0, "cap the user namespace");
+	return userns;
+}
+
+int ids_make_namespace(const struct sandbox *sandbox)
+{
+	return make(sandbox, 0, 0, ids_on_host(&sandbox->record, 0), IDS_EACH);
+}
+
+/* For an idmapped mount on which the sandbox's user is this one host user, and nobody else. */
+int ids_make_mapping(const struct sandbox *sandbox, uid_t uid, gid_t gid)
+{
+	return make(sandbox, uid, gid, ids_on_host(&sandbox->record, sandbox->record.uid), 1);
+}

@@ -1,0 +1,80 @@
+/* Mounting, always from one descriptor onto another: no path is resolved twice. */
+#include "launcher/launcher.h"
+
+#include <stdarg.h>
+
+/* Returns a new, detached filesystem. Its options are as in fstab, and never the caller's text. */
+int mount_new(const char *type, unsigned attributes, const char *format, ...)
+{
+	auto_close int context = must(fsopen(type, FSOPEN_CLOEXEC), "make a filesystem");
+	char options[256], *rest = options, *value;
+	va_list args;
+
+	va_start(args, format);
+	(void)vsnprintf(options, sizeof options, format, args);
+	va_end(args);
+	while ((value = strsep(&rest, ",")) && *value) {
+		const char *key = strsep(&value, "=");
+
+		must(fsconfig(context, value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG, key, value,
+			      0),
+		     "set up a filesystem");
+	}
+	must(fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0), "make a filesystem");
+	return must(fsmount(context, FSMOUNT_CLOEXEC, attributes), "mount a filesystem");
+}
+
+/*
+ * Copies a tree of mounts, with the attributes on every one, or returns -1. The copy is private:
+ * otherwise what is mounted on it later would show on the host too.
+ */
+int mount_clone(int source, uint64_t attributes, int idmap)
+{
+	const unsigned whole = AT_EMPTY_PATH | AT_RECURSIVE;
+	auto_close int tree = open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | whole);
+	struct mount_attr change = {
+		.attr_set = attributes | (idmap >= 0 ? MOUNT_ATTR_IDMAP : 0),
+		.propagation = MS_PRIVATE,
+		.userns_fd = idmap >= 0 ? (uint64_t)idmap : 0,
+	};
+
+	return tree < 0 || mount_setattr(tree, "", whole, &change, sizeof change) < 0
+		       ? -1
+		       : take_fd(&tree);
+}
+
+void mount_attach(int tree, int target)
+{
+	must(move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH),
+	     "attach a mount");
+}
+
+void mount_bind(int source, int target, uint64_t attributes)
+{
+	auto_close int tree = must(mount_clone(source, attributes, -1), "copy a mount");
+
+	mount_attach(tree, target);
+}
+
+static int open_inside(int dir, const char *path)
+{
+	return fs_open(dir, path, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+}
+
+/* Opens a path with dir as its root, first making it, as `type`, and its parents if need be. */
+int mount_point(int dir, const char *path, mode_t type)
+{
+	int fd = open_inside(dir, path);
+
+	if (fd < 0 && errno == ENOENT) {
+		const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+		auto_free char *above = must_format("/%.*s", slash ? (int)(slash - path) : 0, path);
+		auto_close int parent = mount_point(dir, above, S_IFDIR);
+
+		must(type == S_IFDIR ? mkdirat(parent, name, 0755)
+				     : mknodat(parent, name, type | 0444, 0),
+		     "make a path in the sandbox");
+		fd = open_inside(dir, path);
+	}
+	return must(fd, "open a path in the sandbox");
+}

@@ -1,0 +1,55 @@
+/* Opening Cubby's fixed paths: trusted only if root alone can change them and all above them. */
+#include "launcher/launcher.h"
+
+static bool only_root_writes(int fd, mode_t type)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && (status.st_mode & S_IFMT) == type && status.st_uid == 0 &&
+	       !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+/* Returns -1 only for a missing folder that was not to be created. */
+int trust_open_folder(const char *path, bool create)
+{
+	auto_free char *parts = must_allocate(strdup(path));
+	auto_close int dir = must(open("/", O_RDONLY | O_CLOEXEC), "open the host's root");
+	char *rest = parts + 1;
+
+	while (dir >= 0 && only_root_writes(dir, S_IFDIR)) {
+		auto_close int parent = take_fd(&dir);
+		const char *name = strsep(&rest, "/");
+
+		if (!name)
+			return take_fd(&parent);
+		dir = fs_open(parent, name, O_RDONLY | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
+		if (dir < 0 && errno == ENOENT && !create)
+			return -1;
+		if (dir < 0 && errno == ENOENT) {
+			if (mkdirat(parent, name, rest ? 0755 : 0700) < 0 && errno != EEXIST)
+				must(-1, "make Cubby's state folder");
+			dir = fs_open(parent, name, O_RDONLY | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
+		}
+		if (errno != ELOOP && errno != ENOTDIR)
+			must(dir, "open one of Cubby's folders");
+	}
+	die(ERR_UNAVAILABLE,
+	    "a folder that holds Cubby's policy or state is a symbolic link, or can "
+	    "be changed by a user other than root; as root, run `cubby doctor`");
+}
+
+int trust_open_policy(void)
+{
+	auto_close int dir = trust_open_folder(POLICY_DIR, false);
+	const char *name = strrchr(POLICY_PATH, '/') + 1;
+	int fd = dir < 0 ? -1 : fs_open(dir, name, O_RDONLY | O_NONBLOCK, 0, RESOLVE_NO_SYMLINKS);
+
+	if (fd < 0 && errno == ENOENT)
+		die(ERR_UNAVAILABLE,
+		    "no policy is in force; as root, run `cubby policy apply FILE`");
+	if (fd < 0 || !only_root_writes(fd, S_IFREG))
+		die(ERR_UNAVAILABLE,
+		    "the compiled policy is not a plain file that root alone can change; as root, "
+		    "run `cubby policy apply` on the policy again");
+	return fd;
+}

@@ -1,0 +1,57 @@
+#include "supervisor/cli/workspace.h"
+
+#include "common/text.h"
+#include "supervisor/cli/progress.h"
+
+static void show_notice(const char *text)
+{
+	progress_clear();
+	text_say("%s", text);
+}
+
+/* Imports if there is a source, and otherwise exports. */
+static int copy(const struct sandbox *sandbox, struct source *source,
+		struct destination *destination, const struct arguments *arguments, int cancel,
+		struct error *err)
+{
+	char *subpath = arguments_value(arguments, OPTION_PATH, NULL);
+	auto_close int worker = sandbox_open_files(sandbox, source != NULL, err);
+	struct transfer transfer = {
+		.worker = worker,
+		.cancel = cancel,
+		.excludes = arguments->options[OPTION_EXCLUDE].list,
+		.n_excludes = arguments->options[OPTION_EXCLUDE].count,
+		.progress = progress_update,
+		.notice = show_notice,
+	};
+	AuditRecord entry = AUDIT_RECORD__INIT;
+	struct error unrecorded;
+	int result = -1;
+
+	progress_begin(source ? "Importing" : "Exporting");
+	if (worker >= 0 && source)
+		result = source_import(source, &transfer, err);
+	else if (worker >= 0)
+		result = destination_export(destination, subpath, sandbox->info->created_ns,
+					    &transfer, err);
+	progress_clear();
+	entry.operation = source ? "import" : "export";
+	entry.outcome = result < 0 ? (char *)error_name(err->code) : "ok";
+	entry.path = subpath ? subpath : ".";
+	entry.size = transfer.size;
+	(void)sandbox_note(sandbox, &entry,
+			   &unrecorded); /* A lost keeper shows at the next call. */
+	return result;
+}
+
+int workspace_import(const struct sandbox *sandbox, struct source *source,
+		     const struct arguments *arguments, int cancel, struct error *err)
+{
+	return copy(sandbox, source, NULL, arguments, cancel, err);
+}
+
+int workspace_export(const struct sandbox *sandbox, struct destination *destination,
+		     const struct arguments *arguments, int cancel, struct error *err)
+{
+	return copy(sandbox, NULL, destination, arguments, cancel, err);
+}

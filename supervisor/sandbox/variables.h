@@ -1,0 +1,18 @@
+/* A command's environment: Cubby's own variables, then the template's, then the caller's. */
+#pragma once
+
+#include "common/error.h"
+#include "proto/launcher.pb-c.h"
+
+struct variables {
+	char **list; /* NAME=value */
+	size_t count;
+};
+
+/*
+ * `given` holds the caller's NAME=value, which may add to the template's but change only the
+ * configurable ones. `terminal` is the value for TERM, or NULL.
+ */
+int variables_build(struct variables *ret, const SandboxInfo *info, char *const *given,
+		    size_t n_given, const char *terminal, struct error *err) must_check;
+void variables_done(struct variables *variables);
