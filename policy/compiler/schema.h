@@ -27,12 +27,12 @@ struct key {
 	const struct type *type; /* Of each entry, where the field is repeated. */
 	const char *fallback;	 /* Read as if written, when the key is absent. */
 	uint64_t min, max;	 /* For a number. */
-	const char *field; /* In the message, if not `name`. With no field it is only checked. */
-	bool required;
+	const char *field;   /* In the message, if not `name`. With no field it is only checked. */
 	size_t max_count;    /* For a list; 0 for no bound. */
-	bool distinct;	     /* For a bounded list of texts. */
 	const char *section; /* For a reference: the top-level key that defines the names. */
 	const char *or_word; /* Accepted in place of a map of names, and left to `finish`. */
+	bool required;
+	bool distinct; /* For a bounded list of texts. */
 };
 
 struct type {

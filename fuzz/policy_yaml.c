@@ -1,0 +1,67 @@
+/* Any bytes give either printable messages, or a policy that keeps the launcher's rules. */
+#include "policy/compiler/model.h"
+#include "policy/file.h"
+#include "policy/rules.h"
+#include "proto/frame.h"
+
+#include <assert.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void check_template(const Policy *policy, const Template *template)
+{
+	const Environment *environment = policy_find(policy, environments, template->environment);
+
+	assert(rule_name_ok(template->name) && policy_find(policy, specs, template->spec));
+	assert(environment && !rule_workdir_fault(environment->workdir, environment->home));
+	assert(template->n_mounts <= MAX_MOUNTS && template->n_skills <= MAX_SKILLS);
+	for (size_t i = 0; i < template->n_mounts; i++)
+		assert(policy_find(policy, host_folders, template->mounts[i]->folder) &&
+		       !rule_target_fault(template->mounts[i]->target, environment));
+	for (size_t i = 0; i < template->n_skills; i++)
+		assert(policy_find(policy, skills, template->skills[i]));
+	for (size_t i = 0; i < template->n_variables; i++)
+		assert(rule_variable_ok(template->variables[i]->name));
+	for (size_t i = 0; i < template->n_layout; i++)
+		assert(rule_relative_ok(template->layout[i]));
+	for (size_t i = 0; i < template->n_read_only; i++)
+		assert(rule_relative_ok(template->read_only[i]) &&
+		       !strchr(template->read_only[i], '/'));
+}
+
+static void check_policy(struct arena *arena, const Policy *model)
+{
+	uint8_t *packed = arena_alloc(arena, policy__get_packed_size(model));
+	auto_message Policy *policy = policy__unpack(NULL, policy__pack(model, packed), packed);
+
+	assert(policy);
+	for (size_t i = 0; i < policy->n_specs; i++) {
+		const Spec *spec = policy->specs[i];
+
+		assert(spec->cpu_millis >= 10 && spec->pids > 0 && spec->memory >= 16 * MIB);
+		assert(spec->disk >= MIB && spec->disk % 4096 == 0);
+		assert(!spec->in_memory || spec->disk <= spec->memory / 2);
+		assert(spec->lifetime_ms > 0 && spec->lifetime_ms <= spec->max_lifetime_ms);
+	}
+	for (size_t i = 0; i < policy->n_templates; i++)
+		check_template(policy, policy->templates[i]);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	auto_arena struct arena arena = { 0 };
+	struct source source = { &arena, "policy", (const char *)data, size };
+	const Policy *policy = model_read(&source);
+	auto_free char *messages = NULL;
+	size_t length = 0;
+	FILE *out = open_memstream(&messages, &length);
+
+	source_print_problems(&source, out);
+	(void)fclose(out);
+	assert((length == 0) == (policy != NULL));
+	for (size_t i = 0; i < length; i++)
+		assert(messages[i] == '\n' || (unsigned char)messages[i] >= ' ');
+	if (policy)
+		check_policy(&arena, policy);
+	return 0;
+}
