@@ -1,0 +1,303 @@
+"""`cubby policy`: checking, applying and refreshing. The unit tests cover each key's rules."""
+
+import fcntl
+import os
+import re
+import resource
+import signal
+import stat
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import COMPILED_POLICY, SHIPPED_POLICY, STATE, TOP, eventually, output, read, refused
+
+FOLDER = COMPILED_POLICY.parent
+SOURCE = FOLDER / "policy.yaml"
+
+
+def marked(mark, spec="small", environment="host", keys="", top=""):
+    """A policy whose sandboxes have $MARK."""
+    return f"""
+version: 1
+specs: {{{spec}: {{{keys}}}}}
+environments: {{{environment}: {{}}}}
+templates: {{default: {{spec: {spec}, environment: {environment}, env: {{MARK: {mark}}}}}}}
+tenants: local
+{top}
+"""
+
+
+def apply(caller, text, **options):
+    return caller.cubby("policy", "apply", "/dev/stdin", input=text, **options)
+
+
+def check(caller, text):
+    return caller.cubby("policy", "check", "-", input=text)
+
+
+def in_force(caller):
+    return output(caller.sh('printf %s "$MARK"'))
+
+
+def files():
+    return {path.name: path.read_bytes() for path in FOLDER.iterdir()}
+
+
+def waits_for_a_lock(process):
+    return eventually(lambda: re.search(rf"-> FLOCK +\w+ +\w+ +{process.pid} ",
+                                        read("/proc/locks")))
+
+
+def test_check_needs_no_privilege_and_changes_nothing(outsider):
+    before = files()
+    outsider.write({"my policy.yaml": SHIPPED_POLICY})
+    result = outsider.cubby("policy", "check", "my policy.yaml")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert files() == before
+
+
+@pytest.mark.parametrize("command", ["check", "apply"])
+def test_every_mistake_is_reported_at_its_place(root, command):
+    before = files()
+    root.write({"bad.yaml": 'version: 1\nspecs:\n  b: {cpu: "\\e[2J"}\n  a: {memroy: 1GiB}\n'})
+    result = root.cubby("policy", command, "bad.yaml")
+    first, second = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (1, "")
+    assert first.startswith("bad.yaml:3:12: 'cpu' must be") and first.endswith(r"'\x1b[2J'")
+    assert second.startswith("bad.yaml:4:7: unknown key 'memroy'") and "memory" in second
+    assert files() == before
+
+
+def test_a_pipe_is_read_to_its_end(member):
+    script = "cubby policy check <(echo 'version: 1'; yes '#' | head -n 99999; echo 'x: 1')"
+    assert ":100001:1: unknown key 'x'" in member.host("bash", "-c", script).stderr
+
+
+def test_files_that_cannot_be_read(member):
+    member.write({"huge.yaml": "version: 1\n" + "#" * 2**23})
+    for path, code in (("none.yaml", "file_not_found"), (SOURCE, "denied"),
+                       (".", "invalid_argument"), ("huge.yaml", "invalid_argument")):
+        refused(member.cubby("policy", "check", path), code, str(path), status=1)
+
+
+@pytest.mark.parametrize("args", [[], ["check"], ["check", "a", "b"], ["refresh", "a"], ["lint"],
+                                  ["apply", "--force"]])
+def test_bad_usage(member, args):
+    refused(member.cubby("policy", *args), "invalid_argument", "--help", status=2)
+
+
+def test_the_examples_are_valid(member, scratch):
+    example = re.search(r"^  version: 1\n(.+\n)+", output(member.cubby("policy", "--help")), re.M)
+    examples = re.findall(r"```yaml\n(.*?)```", (TOP / "docs/policy.md").read_text(), re.S)
+    assert example and examples
+    for text in [example[0], *examples]:
+        text = re.sub(r"/srv/[\w/]+", str(member.folder), text).replace("deploy", member.name)
+        output(check(member, text))
+
+
+@pytest.mark.parametrize("args", [["apply", "mine.yaml"], ["refresh"]])
+def test_only_root_changes_the_policy(member, args):
+    member.write({"mine.yaml": marked("mine")})
+    refused(member.cubby("policy", *args), "denied", "sudo", status=1)
+
+
+@pytest.mark.parametrize("umask", [0, 0o777])
+def test_apply_takes_effect_and_is_roots_alone(root, member, umask):
+    for path in FOLDER.iterdir():
+        path.unlink()
+    FOLDER.rmdir()
+    result = apply(root, marked("new"), umask=umask)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    modes = {path: (path.stat().st_uid, stat.S_IMODE(path.stat().st_mode))
+             for path in [FOLDER, *FOLDER.iterdir()]}
+    assert modes == {FOLDER: (0, 0o755), COMPILED_POLICY: (0, 0o600), SOURCE: (0, 0o600)}
+    assert SOURCE.read_text() == marked("new")
+    assert in_force(member) == "new"
+
+
+def test_the_copy_can_be_edited_and_applied(root):
+    SOURCE.write_text(marked("edited"))
+    inode = SOURCE.stat().st_ino
+    assert root.cubby("policy", "apply", SOURCE).stderr == ""
+    assert in_force(root) == "edited" and SOURCE.stat().st_ino == inode
+    assert apply(root, marked("next")).stderr == ""
+    assert set(files()) == {"policy.compiled", "policy.yaml"}
+
+
+def test_unapplied_edits_are_kept(root):
+    edits = {"policy.yaml.old": SHIPPED_POLICY + "# A note.\n", "policy.yaml.old.2": "half: ["}
+    for name, text in edits.items():
+        SOURCE.write_text(text)
+        assert apply(root, marked("other")).stderr.endswith(f"{FOLDER / name}\n")
+        assert SOURCE.read_text() == marked("other")
+    assert {name: (FOLDER / name).read_text() for name in edits} == edits
+
+
+def test_a_failed_write_changes_nothing(root, mount):
+    before = files()
+    mount("-t", "tmpfs", "-o", f"mode=755,size={sum(map(len, before.values())) + 16384}",
+          "tmpfs", FOLDER)
+    for name, content in before.items():
+        (FOLDER / name).write_bytes(content)
+    refused(apply(root, marked("new")), "disk_full", "unchanged", status=1)
+    assert files() == before
+
+
+def test_a_volume_that_cannot_be_made_changes_nothing(root):
+    before = files()
+    result = apply(root, marked("new"),
+                   preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20)))
+    refused(result, "internal", "blank volume", status=1)
+    assert files() == before
+
+
+def test_without_mkfs_only_memory_specs_apply(root, mount):
+    mount("--bind", "/dev/null", os.path.realpath("/sbin/mkfs.ext4"))
+    output(check(root, marked("disk")))
+    refused(apply(root, marked("disk")), "unavailable", "install e2fsprogs", status=1)
+    output(apply(root, marked("memory", keys="storage: memory")))
+    assert in_force(root) == "memory"
+
+
+def test_the_callers_settings_do_not_reach_mkfs(root, mount):
+    root.write({"mkfs.ext4": "#!/bin/sh\nexit 1\n", "mke2fs.conf": "[not a configuration"})
+    (root.folder / "mkfs.ext4").chmod(0o755)
+    mount("--bind", root.folder / "mke2fs.conf", "/etc/mke2fs.conf")
+    env = {"PATH": str(root.folder), "MKE2FS_CONFIG": str(root.folder / "mke2fs.conf")}
+    output(apply(root, marked("new"), env=env,
+                 preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)))
+    assert in_force(root) == "new"
+
+
+@pytest.mark.parametrize("size", [2**20, 16 * 2**20, 130 * 10**6])
+def test_small_and_odd_disks_work(root, member, size):
+    output(apply(root, marked("x", keys=f"disk: {size}")))
+    blocks = output(member.sh("touch {1..500} && stat -f -c %b ."))
+    assert size * 0.6 < int(blocks) * 4096 <= size
+
+
+def test_what_a_killed_apply_left_is_removed(root):
+    for name in (".policy.compiled.new", ".policy.yaml.new"):
+        (FOLDER / name).write_text("half")
+    output(apply(root, marked("new")))
+    assert set(files()) == {"policy.compiled", "policy.yaml"}
+
+
+@pytest.mark.parametrize("folder", [STATE, STATE / "records"])
+def test_apply_waits_for_other_applies_and_for_launchers(root, folder):
+    root.write({"new.yaml": marked("new")})
+    before = COMPILED_POLICY.read_bytes()
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = root.start("policy", "apply", "new.yaml")
+        assert waits_for_a_lock(process) and COMPILED_POLICY.read_bytes() == before
+    finally:
+        os.close(lock)
+    assert process.communicate() == ("", "") and in_force(root) == "new"
+
+
+def test_concurrent_applies_leave_one_whole_policy(root):
+    root.write({f"{n}.yaml": marked(n) for n in range(8)})
+    processes = [root.start("policy", "apply", f"{n}.yaml") for n in range(8)]
+    assert [(process.communicate(), process.returncode) for process in processes] == \
+        [(("", ""), 0)] * 8
+    assert SOURCE.read_text() == marked(in_force(root))
+    assert set(files()) == {"policy.compiled", "policy.yaml"}
+
+
+@pytest.mark.parametrize("renamed, words", [({"spec": "other"}, "spec 'small'"),
+                                            ({"environment": "other"}, "environment 'host'")])
+def test_what_a_sandbox_uses_cannot_be_removed(root, member, renamed, words):
+    with member.start_sh("echo started; cat", stdin=subprocess.PIPE) as running:
+        before = files()
+        refused(apply(root, marked("new", **renamed)), "in_use", words, member.name, status=1)
+        assert files() == before
+        output(apply(root, marked("changed", keys="pids: 99")))
+        running.communicate()
+    output(apply(root, marked("new", **renamed)))
+    assert in_force(member) == "new"
+
+
+@pytest.mark.parametrize("state, held, status", [(0, True, 1), (0, False, 0), (1, True, 0),
+                                                 (2, True, 0)])
+def test_only_a_live_record_with_a_keeper_counts(root, state, held, status):
+    path = STATE / "records/0123456789abcdef"
+    with open(path, "wb", buffering=0) as record:
+        record.write(bytes([3 << 3, state, 5 << 3 | 2, 4]) + b"gone")  # Its state and spec.
+        fcntl.flock(record, fcntl.LOCK_EX if held else fcntl.LOCK_UN)
+        result = apply(root, marked("new"))
+    path.unlink()
+    assert result.returncode == status, result.stderr
+
+
+def test_refresh_renews_the_filters_and_applies_no_edit(root):
+    output(apply(root, marked("applied")))
+    allow, kill = (struct.pack("HBBI", 6, 0, 0, action) for action in (0x7fff0000, 0x80000000))
+    fresh = COMPILED_POLICY.read_bytes()
+    COMPILED_POLICY.write_bytes(fresh.replace(allow, kill))
+    SOURCE.write_text(marked("edited"))
+    assert root.cubby("policy", "refresh").stderr == ""
+    assert COMPILED_POLICY.read_bytes().count(allow) == fresh.count(allow) > 0
+    assert in_force(root) == "applied" and SOURCE.read_text() == marked("edited")
+    # It still knows which text is in force.
+    SOURCE.write_text(marked("applied"))
+    assert apply(root, marked("next")).stderr == ""
+
+
+@pytest.mark.parametrize("spoil", [
+    lambda path: path.unlink(),
+    lambda path: os.truncate(path, 1000),
+    lambda path: path.write_bytes(b"CUBBYPOL\xff" + path.read_bytes()[9:]),
+    lambda path: path.chmod(0o666),
+    lambda path: os.chown(path, 1, 1),
+], ids=["missing", "truncated", "other format", "writable", "not root's"])
+def test_refresh_falls_back_to_the_source(root, spoil):
+    SOURCE.write_text(marked("source"))
+    spoil(COMPILED_POLICY)
+    result = root.cubby("policy", "refresh")
+    assert result.returncode == 0 and f"applying {SOURCE}" in result.stderr
+    assert in_force(root) == "source"
+
+
+def test_folders_are_stored_resolved(root, member):
+    member.write({"real/file": "found", "other/file": "swapped"})
+    link = member.folder / "link"
+    link.symlink_to("real")
+    output(apply(root, marked("x", top=f"skills: {{pdf: {link}}}")))
+    link.unlink()
+    link.symlink_to("other")
+    assert output(member.sh("cat /skills/pdf/file", "--skill", "pdf")) == "found"
+
+
+@pytest.mark.parametrize("target", [Path("/"), FOLDER, STATE / "records", Path("/proc/sys")])
+def test_a_link_does_not_hide_a_private_folder(root, target):
+    (root.folder / "link").symlink_to(target)
+    result = check(root, marked("x", top=f"host_folders: {{f: {root.folder}/link}}"))
+    assert result.returncode == 1 and "would show sandboxes" in result.stderr
+
+
+def test_a_folder_that_the_checker_may_not_see_is_left_to_root(root, member):
+    root.folder.chmod(0o700)
+    text = marked("x", top=f"host_folders: {{f: {root.folder}/missing}}")
+    output(check(member, text))
+    assert "No such file" in apply(root, text).stderr
+
+
+def test_a_writable_folder_needs_an_owner_other_than_root(root, member):
+    def writing(folder):
+        return marked("x", top=f"host_folders: {{f: {folder}}}").replace(
+            "env: ", "mounts: [{folder: f, target: /data, writable: true}], env: ")
+    output(apply(root, writing(member.folder)))
+    assert "belongs to root" in apply(root, writing(root.folder)).stderr
+
+
+@pytest.mark.parametrize("key", ["users", "groups"])
+def test_tenants_are_found_by_name(root, member, neighbour, key):
+    tenants = f"tenants: {{acme: {{{key}: [{member.name}], templates: [default]}}}}"
+    output(apply(root, marked("acme").replace("tenants: local", tenants)))
+    assert in_force(member) == "acme"
+    assert neighbour.sh("true").returncode == 125
