@@ -244,12 +244,11 @@ bool cgroup_remove(const struct cgroups *cgroups, const Record *record)
 	return true;
 }
 
-static void show(int source, int root, const char *path, mode_t type)
+static void show(int source, struct place target)
 {
 	auto_close int from = must(source, "open a cgroup");
-	auto_close int to = mount_point(root, path, type);
 
-	mount_bind(from, to, MOUNT_READ_ONLY);
+	mount_bind(AT(from), target, MOUNT_READ_ONLY);
 }
 
 /* Lets runtimes read their limits where they look for them. Runs in the new mount namespace. */
@@ -262,12 +261,14 @@ void cgroup_show(const struct sandbox *sandbox, int root)
 	auto_close int work = view.v2 ? open_cgroup(&view, paths[V2_WORK]) : -1;
 
 	if (view.v2)
-		show(open_cgroup(&view, paths[V2_TOP]), root, CGROUP_DIR, S_IFDIR);
+		show(open_cgroup(&view, paths[V2_TOP]),
+		     mount_fixed_point(root, CGROUP_DIR, S_IFDIR));
 	/* On v2 some programs read the top of the mount rather than their own cgroup. */
 	for (int i = 0; view.v2 && i < HIERARCHIES; i++)
-		show(fs_open_beneath(work, v2_limits[i], O_PATH, 0), root,
-		     must_format(CGROUP_DIR "/%s", v2_limits[i]), S_IFREG);
+		show(fs_open_beneath(work, v2_limits[i], O_PATH, 0),
+		     IN_ROOT(root, must_format(CGROUP_DIR "/%s", v2_limits[i])));
 	for (int i = 0; !view.v2 && i < HIERARCHIES; i++)
-		show(open_cgroup(&view, paths[i]), root,
-		     must_format(CGROUP_DIR "/%s", hierarchies[i]), S_IFDIR);
+		show(open_cgroup(&view, paths[i]),
+		     mount_fixed_point(root, must_format(CGROUP_DIR "/%s", hierarchies[i]),
+				       S_IFDIR));
 }

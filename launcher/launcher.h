@@ -60,6 +60,16 @@ struct cgroups {
 	struct frame_fds entries; /* Into the workload's cgroups, memory first. */
 };
 
+/* A descriptor, or a fixed path from one through folders that root alone can change. */
+struct place {
+	int dir;
+	const char *path;
+};
+
+#define AT(fd) ((struct place){ fd, "" })
+#define ON_HOST(path) ((struct place){ AT_FDCWD, path })
+#define IN_ROOT(root, path) ((struct place){ root, &(path)[1] })
+
 /* Descriptors are -1 while there is no such thing. */
 struct sandbox {
 	struct caller caller;
@@ -117,9 +127,10 @@ int ids_make_mapping(const struct sandbox *sandbox, uid_t uid, gid_t gid);
 #define MOUNT_WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 #define MOUNT_READ_ONLY (MOUNT_WRITABLE | MOUNT_ATTR_RDONLY)
 int mount_new(const char *type, unsigned attributes, const char *format, ...) printf_like(3, 4);
-int mount_clone(int source, uint64_t attributes, int idmap) must_check;
-void mount_attach(int tree, int target);
-void mount_bind(int source, int target, uint64_t attributes);
+int mount_clone(struct place source, uint64_t attributes, int idmap) must_check;
+void mount_attach(int tree, struct place target);
+void mount_bind(struct place source, struct place target, uint64_t attributes);
+struct place mount_fixed_point(int root, const char *path, mode_t type);
 int mount_point(int dir, const char *path, mode_t type);
 
 /* volume.c */
@@ -128,7 +139,7 @@ void volume_reopen(struct sandbox *sandbox);
 int volume_put_to_rest(const struct sandbox *sandbox) must_check;
 
 /* network.c */
-int network_create(int proc);
+void network_create(int proc);
 
 /* share.c */
 void share_prepare(const struct sandbox *sandbox, struct share *share);
@@ -140,9 +151,15 @@ void share_attach(const struct share *share, int root);
 #define ROOT_EMPTY_FILE "/run/cubby/empty"
 #define ROOT_EMPTY_FOLDER "/run/cubby/void"
 #define ROOT_DEAD_SOCKET "/run/cubby/socket"
-int root_build_system(const struct sandbox *sandbox);
+struct root {
+	int fd;
+	int host; /* The mount namespace that the keeper goes back to. */
+};
+struct root root_begin(const struct sandbox *sandbox);
+void root_add_proc(int root);
+void root_add_system(const struct sandbox *sandbox, int root);
 void root_add_workspace(const struct sandbox *sandbox, int root);
-void root_enter(int root);
+void root_finish(struct root *root);
 
 /* spawn.c */
 int spawn_init(struct sandbox *sandbox);

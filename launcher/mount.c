@@ -1,4 +1,4 @@
-/* Mounting, always from one descriptor onto another: no path is resolved twice. */
+/* Mounting. A path that anybody but root could change is resolved once, to a descriptor. */
 #include "launcher/launcher.h"
 
 #include <stdarg.h>
@@ -28,10 +28,11 @@ int mount_new(const char *type, unsigned attributes, const char *format, ...)
  * Copies a tree of mounts, with the attributes on every one, or returns -1. The copy is private:
  * otherwise what is mounted on it later would show on the host too.
  */
-int mount_clone(int source, uint64_t attributes, int idmap)
+int mount_clone(struct place source, uint64_t attributes, int idmap)
 {
 	const unsigned whole = AT_EMPTY_PATH | AT_RECURSIVE;
-	auto_close int tree = open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | whole);
+	auto_close int tree =
+		open_tree(source.dir, source.path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | whole);
 	struct mount_attr change = {
 		.attr_set = attributes | (idmap >= 0 ? MOUNT_ATTR_IDMAP : 0),
 		.propagation = MS_PRIVATE,
@@ -43,17 +44,38 @@ int mount_clone(int source, uint64_t attributes, int idmap)
 		       : take_fd(&tree);
 }
 
-void mount_attach(int tree, int target)
+void mount_attach(int tree, struct place target)
 {
-	must(move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH),
+	must(move_mount(tree, "", target.dir, target.path,
+			MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH),
 	     "attach a mount");
 }
 
-void mount_bind(int source, int target, uint64_t attributes)
+void mount_bind(struct place source, struct place target, uint64_t attributes)
 {
 	auto_close int tree = must(mount_clone(source, attributes, -1), "copy a mount");
 
 	mount_attach(tree, target);
+}
+
+static int make_node(int dir, const char *path, mode_t type)
+{
+	return type == S_IFDIR ? mkdirat(dir, path, 0755) : mknodat(dir, path, type | 0444, 0);
+}
+
+/* Makes one of Cubby's own paths, and its parents, on the fresh tmpfs that nobody else can reach.
+ */
+struct place mount_fixed_point(int root, const char *path, mode_t type)
+{
+	int made = make_node(root, path + 1, type);
+
+	if (made < 0 && errno == ENOENT && strchr(path + 1, '/')) {
+		(void)mount_fixed_point(
+			root, must_format("%.*s", (int)(strrchr(path, '/') - path), path), S_IFDIR);
+		made = make_node(root, path + 1, type);
+	}
+	must(made, "make a path in the sandbox");
+	return IN_ROOT(root, path);
 }
 
 static int open_inside(int dir, const char *path)
@@ -61,7 +83,7 @@ static int open_inside(int dir, const char *path)
 	return fs_open(dir, path, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
 }
 
-/* Opens a path with dir as its root, first making it, as `type`, and its parents if need be. */
+/* Opens any path with dir as its root, first making it, as `type`, and its parents if need be. */
 int mount_point(int dir, const char *path, mode_t type)
 {
 	int fd = open_inside(dir, path);
@@ -71,9 +93,7 @@ int mount_point(int dir, const char *path, mode_t type)
 		auto_free char *above = must_format("/%.*s", slash ? (int)(slash - path) : 0, path);
 		auto_close int parent = mount_point(dir, above, S_IFDIR);
 
-		must(type == S_IFDIR ? mkdirat(parent, name, 0755)
-				     : mknodat(parent, name, type | 0444, 0),
-		     "make a path in the sandbox");
+		must(make_node(parent, name, type), "make a path in the sandbox");
 		fd = open_inside(dir, path);
 	}
 	return must(fd, "open a path in the sandbox");

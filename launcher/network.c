@@ -1,7 +1,6 @@
 /*
  * The sandbox's network: loopback and nothing else. Host root makes the namespace, so nothing in
- * the sandbox has any capability over it. The keeper moves into it too, having no use for the
- * host's.
+ * the sandbox has any capability over it.
  */
 #include "launcher/launcher.h"
 
@@ -29,13 +28,11 @@ static void raise_loopback(void)
 	nl_socket_free(route);
 }
 
-/* Returns the namespace. */
-int network_create(int proc)
+/* Moves this process into the new namespace. */
+void network_create(int proc)
 {
 	must(unshare(CLONE_NEWNET), "make a network namespace");
 	raise_loopback();
 	must(fs_write_text(proc, "sys/net/ipv4/ip_unprivileged_port_start", "0"),
 	     "open the low ports");
-	return must(openat(proc, "self/ns/net", O_RDONLY | O_CLOEXEC),
-		    "open the network namespace");
 }

@@ -12,47 +12,44 @@
 #define CPU_TOPOLOGY "/sys/devices/system/cpu"
 #define MAX_TERMINALS 64
 
-/* What `image: host` takes, where it exists. Nothing here usually holds a secret or names the host.
- */
-static const char *const host_paths[] = {
-	"/usr",
-	"/bin",
-	"/sbin",
-	"/lib",
-	"/lib32",
-	"/lib64",
-	"/libx32",
-	CPU_TOPOLOGY,
-	"/etc/alternatives",
-	"/etc/ld.so.cache",
-	"/etc/os-release",
-	"/etc/debian_version",
-	"/etc/protocols",
-	"/etc/services",
-	"/etc/mime.types",
-	"/etc/fonts",
-	"/etc/ssl/certs",
-	"/etc/ssl/openssl.cnf",
-	"/etc/pki/tls/certs",
-	"/etc/pki/tls/openssl.cnf",
-	"/etc/pki/ca-trust",
-	"/etc/crypto-policies",
-	"/etc/maven/m2.conf",
-	"/etc/maven/logging",
-	"/etc/R",
-	"/etc/texmf",
-};
+/* What `image: host` takes, where it exists. None of it usually holds a secret. */
+static const char *const host_paths[] = { "/usr",
+					  "/bin",
+					  "/sbin",
+					  "/lib",
+					  "/lib32",
+					  "/lib64",
+					  "/libx32",
+					  CPU_TOPOLOGY,
+					  "/etc/alternatives",
+					  "/etc/ld.so.cache",
+					  "/etc/os-release",
+					  "/etc/debian_version",
+					  "/etc/protocols",
+					  "/etc/services",
+					  "/etc/mime.types",
+					  "/etc/fonts",
+					  "/etc/ssl/certs",
+					  "/etc/ssl/openssl.cnf",
+					  "/etc/pki/tls/certs",
+					  "/etc/pki/tls/openssl.cnf",
+					  "/etc/pki/ca-trust",
+					  "/etc/crypto-policies",
+					  "/etc/maven/m2.conf",
+					  "/etc/maven/logging",
+					  "/etc/R",
+					  "/etc/texmf" };
 
 /* Entries of /etc whose names end in a version. */
 static const char *const host_etc_prefixes[] = { "java", "ImageMagick" };
 
 /* What any user could read about the host in /proc. Root's own files there need no mask. */
-static const char *const masked[] = {
-	"acpi",	      "asound",	   "bus",	 "cmdline",	  "config.gz", "diskstats",
-	"driver",     "fs",	   "interrupts", "iomem",	  "ioports",   "irq",
-	"kallsyms",   "key-users", "keys",	 "latency_stats", "mdstat",    "modules",
-	"partitions", "pressure",  "schedstat",	 "scsi",	  "spl",       "swaps",
-};
+static const char *const masked[] = { "acpi",	    "asound",	 "bus",	       "cmdline",
+				      "config.gz",  "diskstats", "driver",     "fs",
+				      "interrupts", "iomem",	 "ioports",    "irq",
+				      "kallsyms",   "key-users", "keys",       "latency_stats",
+				      "mdstat",	    "modules",	 "partitions", "pressure",
+				      "schedstat",  "scsi",	 "spl",	       "swaps" };
 
 static const struct {
 	const char *path, *target;
@@ -78,17 +75,8 @@ static const struct {
 static void attach_new(int filesystem, int root, const char *path)
 {
 	auto_close int tree = filesystem;
-	auto_close int target = mount_point(root, path, S_IFDIR);
 
-	mount_attach(tree, target);
-}
-
-static void bind_path(int source, int root, const char *path, mode_t type, uint64_t attributes)
-{
-	auto_close int from = must(source, "open what the sandbox is built from");
-	auto_close int target = mount_point(root, path, type);
-
-	mount_bind(from, target, attributes);
+	mount_attach(tree, mount_fixed_point(root, path, S_IFDIR));
 }
 
 static void seal(int mount)
@@ -109,24 +97,20 @@ static void add_file(int root, const char *path, const char *text)
 /* A symbolic link is copied, never followed. */
 static void add_host_path(int root, const char *path)
 {
-	auto_close int source = fs_open(AT_FDCWD, path, O_PATH | O_NOFOLLOW, 0, 0);
 	char link[PATH_MAX] = "";
 	struct stat status;
+	struct place place;
 
-	if (source < 0 && errno == ENOENT)
+	if (lstat(path, &status) < 0) {
+		must(errno == ENOENT ? 0 : -1, "examine the host's system files");
 		return;
-	must(source < 0 ? -1 : fstat(source, &status), "open the host's system files");
-	if (S_ISLNK(status.st_mode)) {
-		const char *name = strrchr(path, '/') + 1;
-		auto_close int parent = mount_point(
-			root, must_format("/%.*s", (int)(name - path - 1), path), S_IFDIR);
-
-		must(readlinkat(source, "", link, sizeof link - 1), "read a link on the host");
-		must(symlinkat(link, parent, name), "make a link in the sandbox");
-	} else {
-		bind_path(take_fd(&source), root, path, S_ISDIR(status.st_mode) ? S_IFDIR : S_IFREG,
-			  MOUNT_READ_ONLY);
 	}
+	place = mount_fixed_point(root, path, S_ISDIR(status.st_mode) ? S_IFDIR : S_IFREG);
+	if (!S_ISLNK(status.st_mode))
+		mount_bind(ON_HOST(path), place, MOUNT_READ_ONLY);
+	else if (readlink(path, link, sizeof link - 1) < 0 || unlinkat(root, place.path, 0) < 0 ||
+		 symlinkat(link, root, place.path) < 0)
+		must(-1, "copy a link into the sandbox");
 }
 
 static void add_host_image(int root)
@@ -175,27 +159,25 @@ static void show_cpus(int root, const Record *record)
 							 cpu);
 	memcpy(list + (used ? used - 1 : 0), "\n", sizeof "\n");
 	add_file(root, "/run/cubby/cpus", list);
-	bind_path(mount_point(root, "/run/cubby/cpus", S_IFREG), root, CPU_TOPOLOGY "/online",
-		  S_IFREG, MOUNT_READ_ONLY);
+	mount_bind(IN_ROOT(root, "/run/cubby/cpus"), IN_ROOT(root, CPU_TOPOLOGY "/online"),
+		   MOUNT_READ_ONLY);
 }
 
-static void add_proc(int root)
+/* For the process that will be init: a procfs shows the PID namespace of whoever makes it. */
+void root_add_proc(int root)
 {
 	auto_close int proc = mount_new("proc", MOUNT_WRITABLE | MOUNT_ATTR_NOEXEC, "%s", "");
-	auto_close int target = mount_point(root, "/proc", S_IFDIR);
-	auto_close int empty_file = mount_point(root, ROOT_EMPTY_FILE, S_IFREG);
-	auto_close int empty_folder = mount_point(root, ROOT_EMPTY_FOLDER, S_IFDIR);
 
-	mount_attach(proc, target);
+	mount_attach(proc, mount_fixed_point(root, "/proc", S_IFDIR));
 	for (size_t i = 0; i < ARRAY_LEN(masked); i++) {
-		auto_close int fd = fs_open_beneath(proc, masked[i], O_PATH, 0);
 		struct stat status;
 
-		if (fd < 0 && errno == ENOENT)
-			continue;
-		must(fd < 0 ? -1 : fstat(fd, &status), "mask a part of /proc");
-		mount_bind(S_ISDIR(status.st_mode) ? empty_folder : empty_file, fd,
-			   MOUNT_READ_ONLY);
+		if (fstatat(proc, masked[i], &status, AT_SYMLINK_NOFOLLOW) < 0)
+			must(errno == ENOENT ? 0 : -1, "mask a part of /proc");
+		else
+			mount_bind(IN_ROOT(root, S_ISDIR(status.st_mode) ? ROOT_EMPTY_FOLDER
+									 : ROOT_EMPTY_FILE),
+				   (struct place){ proc, masked[i] }, MOUNT_READ_ONLY);
 	}
 }
 
@@ -204,49 +186,61 @@ static void add_dev(int root, const Spec *spec)
 {
 	const unsigned attributes = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC;
 	auto_close int dev = mount_new("tmpfs", attributes, "mode=755");
-	auto_close int target = mount_point(root, "/dev", S_IFDIR);
 
-	mount_attach(dev, target);
+	mount_attach(dev, mount_fixed_point(root, "/dev", S_IFDIR));
 	for (size_t i = 0; i < ARRAY_LEN(devices); i++)
 		must(mknodat(dev, devices[i].name, S_IFCHR | 0666,
 			     makedev(devices[i].major, devices[i].minor)),
 		     "make a device");
 	attach_new(mount_new("devpts", attributes, "mode=600,ptmxmode=666,max=%d", MAX_TERMINALS),
-		   dev, "pts");
+		   dev, "/pts");
 	attach_new(mount_new("tmpfs", MOUNT_WRITABLE,
 			     "mode=1777,size=%" PRIu64 ",nr_inodes=%" PRIu64, spec->memory / 4,
 			     spec->memory / (64 * KIB)),
-		   dev, "shm");
+		   dev, "/shm");
 	for (size_t i = 0; i < ARRAY_LEN(links); i++)
 		must(symlinkat(links[i].target, root, links[i].path), "make a link in the sandbox");
 	seal(dev);
 }
 
-/* The new root is mounted over the old, which absolute paths still reach until root_enter(). */
-int root_build_system(const struct sandbox *sandbox)
+/* Moves the keeper into the new mount namespace, where the host's paths last until root_finish().
+ */
+struct root root_begin(const struct sandbox *sandbox)
 {
-	auto_close int old = must(open("/", O_PATH | O_CLOEXEC), "open the host's root");
-	int root;
+	uid_t owner = ids_on_host(&sandbox->record, 0);
+	struct root root = { .host = must(
+				     openat(sandbox->proc, "self/ns/mnt", O_RDONLY | O_CLOEXEC),
+				     "open the host's mount namespace") };
 
+	must(unshare(CLONE_NEWNS), "make a mount namespace");
 	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
+	root.fd = mount_new("tmpfs", MOUNT_WRITABLE, "mode=755,uid=%u,gid=%u", owner, owner);
+	mount_attach(root.fd, ON_HOST(RECORDS_DIR)); /* Any place will do. */
+	mount_bind(ON_HOST(INIT_PATH), mount_fixed_point(root.fd, ROOT_INIT, S_IFREG),
+		   MOUNT_READ_ONLY);
+	(void)mount_fixed_point(root.fd, ROOT_EMPTY_FILE, S_IFREG);
+	(void)mount_fixed_point(root.fd, ROOT_EMPTY_FOLDER, S_IFDIR);
+	return root;
+}
+
+void root_add_system(const struct sandbox *sandbox, int root)
+{
 	ids_act_as(ids_on_host(&sandbox->record, 0));
-	root = mount_new("tmpfs", MOUNT_WRITABLE, "mode=755");
-	mount_attach(root, old);
-	bind_path(open(INIT_PATH, O_PATH | O_CLOEXEC), root, ROOT_INIT, S_IFREG, MOUNT_READ_ONLY);
+	(void)mount_fixed_point(root, "/etc", S_IFDIR);
+	(void)mount_fixed_point(root, "/var", S_IFDIR);
 	add_host_image(root);
-	must(mkdirat(root, "var", 0755), "make /var");
 	add_names(root, sandbox->plan.environment);
 	show_cpus(root, &sandbox->record);
 	add_dev(root, sandbox->plan.spec);
-	add_proc(root);
-	return root;
+	cgroup_show(sandbox, root);
 }
 
 static void add_volume_part(const struct sandbox *sandbox, const char *part, int root,
 			    const char *path)
 {
-	bind_path(fs_open_beneath(sandbox->volume, part, O_PATH, 0), root, path, S_IFDIR,
-		  MOUNT_WRITABLE);
+	auto_close int target = mount_point(root, path, S_IFDIR);
+
+	mount_bind((struct place){ sandbox->volume, part }, AT(target), MOUNT_WRITABLE);
 }
 
 /* Last, so that no path above is resolved through anything that somebody else can write. */
@@ -254,10 +248,9 @@ void root_add_workspace(const struct sandbox *sandbox, int root)
 {
 	const struct plan *plan = &sandbox->plan;
 	const char *workdir = plan->environment->workdir;
-	auto_close int staging = trust_open_folder(VOLUMES_DIR, true);
 
 	/* Only an attached mount can be cloned. This place goes with the rest of the old root. */
-	mount_attach(sandbox->volume, staging);
+	mount_attach(sandbox->volume, ON_HOST(VOLUMES_DIR));
 	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
 	add_volume_part(sandbox, "tmp", root, "/tmp");
 	if (!streq(plan->environment->home, workdir))
@@ -265,22 +258,27 @@ void root_add_workspace(const struct sandbox *sandbox, int root)
 	add_volume_part(sandbox, "workspace", root, workdir);
 	for (size_t i = 0; i < plan->template->n_read_only; i++) {
 		const char *path = must_format("%s/%s", workdir, plan->template->read_only[i]);
+		auto_close int folder = mount_point(root, path, S_IFDIR);
 
 		/* Mount points inside must exist before the folder is read-only. */
 		for (size_t j = 0; j < plan->n_shares; j++)
 			if (rule_path_within(plan->shares[j].target, path))
 				(void)close(mount_point(root, plan->shares[j].target, S_IFDIR));
-		bind_path(mount_point(root, path, S_IFDIR), root, path, S_IFDIR, MOUNT_READ_ONLY);
+		mount_bind(AT(folder), AT(folder), MOUNT_READ_ONLY);
 	}
 	for (size_t i = 0; i < plan->n_shares; i++)
 		share_attach(&plan->shares[i], root);
+	ids_act_as(0);
 }
 
-void root_enter(int root)
+/* pivot_root() changes the root and the working directory of init too. */
+void root_finish(struct root *root)
 {
-	seal(root);
-	must(fchdir(root), "enter the new root");
+	seal(root->fd);
+	must(fchdir(root->fd), "enter the new root");
 	must(syscall(SYS_pivot_root, ".", "."), "enter the new root");
 	must(umount2(".", MNT_DETACH), "detach the host's root");
-	must(chdir("/"), "enter the new root");
+	must(setns(root->host, CLONE_NEWNS), "return to the host's mount namespace");
+	close_owned(&root->fd);
+	close_owned(&root->host);
 }

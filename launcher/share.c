@@ -13,7 +13,7 @@
 
 struct walk {
 	const struct share *share;
-	int empty_folder, dead_socket;
+	int root;
 	unsigned entries;
 	char path[MAX_DEPTH * (NAME_MAX + 1) + 1];
 };
@@ -64,7 +64,8 @@ void share_prepare(const struct sandbox *sandbox, struct share *share)
 	auto_close int idmap =
 		share->folder && !share->writable ? -1 : map_owner(sandbox, share, folder);
 
-	share->fd = mount_clone(folder, share->writable ? MOUNT_WRITABLE : MOUNT_READ_ONLY, idmap);
+	share->fd =
+		mount_clone(AT(folder), share->writable ? MOUNT_WRITABLE : MOUNT_READ_ONLY, idmap);
 	if (share->fd < 0 && idmap >= 0 && (errno == EINVAL || errno == EPERM))
 		die(ERR_INVALID_ARGUMENT,
 		    "the folder for %s, or a mount inside it, is on a filesystem that cannot map ids "
@@ -92,17 +93,17 @@ static void guard_entry(struct walk *walk, int parent, const struct dirent *entr
 	must(fd < 0 ? -1 : fstat(fd, &status), "examine a mounted folder");
 	/* A read-only mount stops neither connect() nor a write to a FIFO. */
 	if (S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode)) {
-		mount_bind(walk->dead_socket, fd, MOUNT_READ_ONLY);
+		mount_bind(IN_ROOT(walk->root, ROOT_DEAD_SOCKET), AT(fd), MOUNT_READ_ONLY);
 		return;
 	}
 	if (S_ISDIR(status.st_mode))
 		guard_folder(walk, fd, length, depth + 1);
 	/* After the folder's contents, so that the copy includes their masks. */
 	if (writable && rule_runs_unasked(walk->path + 1, S_ISDIR(status.st_mode)))
-		mount_bind(fd, fd, MOUNT_READ_ONLY);
+		mount_bind(AT(fd), AT(fd), MOUNT_READ_ONLY);
 	/* A mount point cannot be renamed, which would make room for an unguarded twin. */
 	else if (writable && rule_leads_to_unasked(walk->path + 1))
-		mount_bind(fd, fd, MOUNT_WRITABLE);
+		mount_bind(AT(fd), AT(fd), MOUNT_WRITABLE);
 }
 
 static void guard_folder(struct walk *walk, int folder, size_t length, int depth)
@@ -112,7 +113,7 @@ static void guard_folder(struct walk *walk, int folder, size_t length, int depth
 
 	/* The workload might still pass through a folder that cannot be listed. */
 	if (!dir && errno == EACCES) {
-		mount_bind(walk->empty_folder, folder, MOUNT_READ_ONLY);
+		mount_bind(IN_ROOT(walk->root, ROOT_EMPTY_FOLDER), AT(folder), MOUNT_READ_ONLY);
 		return;
 	}
 	while (dir && (entry = fs_next(dir))) {
@@ -133,14 +134,12 @@ static void guard_folder(struct walk *walk, int folder, size_t length, int depth
 void share_attach(const struct share *share, int root)
 {
 	auto_close int target = mount_point(root, share->target, S_IFDIR);
-	auto_close int empty_folder = mount_point(root, ROOT_EMPTY_FOLDER, S_IFDIR);
-	auto_close int dead_socket = mount_point(root, ROOT_DEAD_SOCKET, S_IFSOCK);
 	auto_free struct walk *walk = must_allocate(malloc(sizeof *walk));
 
 	walk->share = share;
-	walk->empty_folder = empty_folder;
-	walk->dead_socket = dead_socket;
+	walk->root = root;
 	walk->entries = 0;
-	mount_attach(share->fd, target);
+	(void)close(mount_point(root, ROOT_DEAD_SOCKET, S_IFSOCK));
+	mount_attach(share->fd, AT(target));
 	guard_folder(walk, share->fd, 0, 0);
 }

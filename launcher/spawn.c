@@ -35,8 +35,6 @@ struct lines {
 	int setup[2], channel[2];
 };
 
-enum { PART_USERNS, PART_NETNS, PART_VOLUME, PARTS };
-
 static void lines_done(struct lines *lines)
 {
 	for (int end = 0; end < 2; end++) {
@@ -150,41 +148,35 @@ static uint64_t command_caps(const Record *record)
 	return record->uid == 0 ? ROOT_USER_CAPS : 0;
 }
 
-/* What the keeper made while this process built the root. */
-static void receive_parts(struct sandbox *sandbox, int setup)
+static void enter_user_namespace(int setup)
 {
-	struct frame_fds parts = { 0 };
+	struct frame_fds userns = { 0 };
 
-	if (!frame_receive(setup, &reply__descriptor, 0, &parts, NO_DEADLINE) ||
-	    parts.count != PARTS)
+	if (!frame_receive(setup, &reply__descriptor, 0, &userns, NO_DEADLINE) || userns.count != 1)
 		_exit(1);
-	sandbox->userns = parts.fd[PART_USERNS];
-	sandbox->volume = parts.fd[PART_VOLUME];
-	must(setns(parts.fd[PART_NETNS], CLONE_NEWNET), "enter the network namespace");
-	if (sandbox->cgroups.v2)
-		must(setns(sandbox->cgroups.namespace, CLONE_NEWCGROUP),
-		     "enter the cgroup namespace");
+	must(setns(userns.fd[0], CLONE_NEWUSER), "enter the user namespace");
 }
 
-static _Noreturn void become_init(struct sandbox *sandbox, const struct lines *lines)
+static _Noreturn void become_init(const struct sandbox *sandbox, const struct lines *lines,
+				  int root)
 {
 	bool piped_cores = pin_core_limit(sandbox->proc);
-	int root;
 
+	network_create(sandbox->proc);
 	limit_ipc(sandbox->proc, sandbox->plan.spec->memory);
 	must(sethostname(HOSTNAME, strlen(HOSTNAME)), "set the host name");
 	must(setdomainname("", 0), "clear the domain name");
-	root = root_build_system(sandbox);
-	receive_parts(sandbox, lines->setup[1]);
-	cgroup_show(sandbox, root);
-	root_add_workspace(sandbox, root);
-	root_enter(root);
+	root_add_proc(root);
+	if (sandbox->cgroups.v2)
+		must(setns(sandbox->cgroups.namespace, CLONE_NEWCGROUP),
+		     "enter the cgroup namespace");
 	must(process_become(ids_owner(&sandbox->record)), "change ids");
 	leave_keyring();
-	must(setns(sandbox->userns, CLONE_NEWUSER), "enter the user namespace");
+	enter_user_namespace(lines->setup[1]);
 	drop_privileges(lines, INIT_CAPS | command_caps(&sandbox->record)); /* No more privilege. */
 	add_filters(&sandbox->plan, piped_cores); /* Last: they deny calls used above. */
-	(void)execve(ROOT_INIT, (char *[]){ "cubby-init", NULL }, (char *[]){ NULL });
+	(void)execveat(root, &ROOT_INIT[1], (char *[]){ "cubby-init", NULL }, (char *[]){ NULL },
+		       0);
 	die(ERR_INTERNAL, "cannot run the sandbox's init: %m; run `cubby doctor`");
 }
 
@@ -207,38 +199,42 @@ static int send_init_setup(const struct sandbox *sandbox, int channel)
 	return frame_send(channel, &setup.base, &fds, deadline_in(PATIENCE_MS));
 }
 
-/* Returns the channel to init. The keeper and init-to-be each build half, side by side. */
+/*
+ * Returns the channel to init. Two processors share the work: the child confines itself and runs
+ * init while the keeper builds the root. Init starts nothing before it has its setup message, which
+ * is sent last.
+ */
 int spawn_init(struct sandbox *sandbox)
 {
 	auto_lines struct lines lines = { { -1, -1 }, { -1, -1 } };
-	uint64_t namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+	const bool v2 = sandbox->cgroups.v2;
 	const Reply go_on = REPLY__INIT;
-	struct frame_fds parts = { PARTS };
-	auto_close int netns = -1;
+	struct root root;
 	struct error err;
-	bool sent;
 
-	if (sandbox->cgroups.v2)
+	if (v2)
 		cgroup_create(sandbox);
-	else
-		namespaces |= CLONE_NEWCGROUP;
-	if (must(start(&lines, namespaces, sandbox->cgroups.init, &sandbox->init),
+	root = root_begin(sandbox);
+	if (must(start(&lines,
+		       CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | (v2 ? 0 : CLONE_NEWCGROUP),
+		       sandbox->cgroups.init, &sandbox->init),
 		 "make the sandbox's namespaces") == 0)
-		become_init(sandbox, &lines);
-	if (!sandbox->cgroups.v2)
-		cgroup_create(sandbox);
-	parts.fd[PART_USERNS] = sandbox->userns = ids_make_namespace(sandbox);
-	parts.fd[PART_NETNS] = netns = network_create(sandbox->proc);
-	volume_create(sandbox);
-	parts.fd[PART_VOLUME] = sandbox->volume;
-	sent = frame_send(lines.setup[0], &go_on.base, &parts, NO_DEADLINE) == 0 &&
-	       send_init_setup(sandbox, lines.channel[0]) == 0;
-	/* The child has its own account of why it went away, and must not wait for more. */
-	if (!sent && errno != EPIPE)
+		become_init(sandbox, &lines, root.fd);
+	sandbox->userns = ids_make_namespace(sandbox);
+	/* A child that has gone has left its own account of why. */
+	if (frame_send(lines.setup[0], &go_on.base, &(struct frame_fds){ 1, { sandbox->userns } },
+		       NO_DEADLINE) < 0 &&
+	    errno != EPIPE)
 		must(-1, "set up the sandbox's init");
+	if (!v2)
+		cgroup_create(sandbox);
+	volume_create(sandbox);
+	root_add_system(sandbox, root.fd);
+	root_add_workspace(sandbox, root.fd);
 	if (await_exec(&lines, &err) < 0)
 		die(err.code, "%s", err.message);
-	must(sent ? 0 : -1, "set up the sandbox's init");
+	root_finish(&root);
+	must(send_init_setup(sandbox, lines.channel[0]), "set up the sandbox's init");
 	return take_fd(&lines.channel[0]);
 }
 
