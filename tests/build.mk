@@ -27,3 +27,45 @@ run-unit-tests: $(filter $(BUILD)/unit/$(ONLY),$(UNIT_TESTS))
 test-e2e: all
 	@BUILD=$(BUILD) tests/rigs/private-host /usr/bin/python3 -B -m pytest -p no:cacheprovider \
 		-q -rs -m 'not guest' $(or $(PYTEST),tests/e2e)
+
+# The same tests on Linux 6.1, with cgroup v2 and systemd, in an emulated guest.
+.PHONY: test-v2
+test-v2:
+	@packaging/install-packages build test guest
+	@$(MAKE) -s -j$$(nproc) all
+	@BUILD=$(BUILD) tests/rigs/guest $(or $(PYTEST),tests/e2e)
+
+CHECKED_DIRS := $(SOURCE_DIRS) tests fuzz
+C_FILES = $(shell find $(CHECKED_DIRS) -name '*.[ch]')
+SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh' .ci docs packaging tests)
+TIDIED = $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES)) $(GENERATED)
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(PREPROCESS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
+
+.PHONY: lint
+lint: $(TIDIED)
+	clang-format --dry-run --Werror $(C_FILES)
+	flake8 docs tests
+	shellcheck $(SCRIPTS)
+	@$(MAKE) -s BUILD=$(BUILD)/strict WERROR=-Werror all
+
+.PHONY: test
+test:
+	@packaging/install-packages build test
+	@$(MAKE) -s -j$$(nproc) all lint
+	@$(MAKE) -s -j$$(nproc) test-unit
+	@$(MAKE) -s -j$$(nproc) test-fuzz
+	@$(MAKE) -s test-e2e
+
+OWN_CGROUPS = $(if $(wildcard /sys/fs/cgroup/cgroup.controllers),,unshare --cgroup)
+
+# BENCH chooses parts, such as BENCH=start.
+.PHONY: bench
+bench:
+	@packaging/install-packages build bench
+	@$(MAKE) -s -j$$(nproc) all
+	@BUILD=$(BUILD) tests/rigs/private-host $(OWN_CGROUPS) \
+		/usr/bin/python3 -B tests/bench/main.py $(BENCH)

@@ -1,0 +1,47 @@
+"""`make bench`: prints Markdown tables. Arguments choose the parts to run."""
+
+import os
+import subprocess
+import sys
+
+import peers
+import start
+import transfer
+from timing import CUBBY, SCRATCH
+
+PARTS = {"start": start.run, "transfer": transfer.run, "build": transfer.run_build}
+
+POLICY = f"""
+version: 1
+specs:
+  disk: {{}}
+  memory: {{storage: memory}}
+  wide-disk: &wide {{cpu: {len(os.sched_getaffinity(0))}, memory: 4GiB}}
+  wide-memory: {{<<: *wide, storage: memory}}
+environments:
+  host: {{image: host}}
+templates:
+  disk: {{spec: disk, environment: host}}
+  memory: {{spec: memory, environment: host}}
+  wide-disk: {{spec: wide-disk, environment: host}}
+  wide-memory: {{spec: wide-memory, environment: host}}
+"""
+
+
+def main() -> None:
+    chosen = sys.argv[1:] or list(PARTS)
+    if not set(chosen) <= set(PARTS):
+        raise SystemExit(f"the parts are: {', '.join(PARTS)}")
+    (SCRATCH / "policy.yaml").write_text(POLICY)
+    subprocess.run([CUBBY, "policy", "apply", SCRATCH / "policy.yaml"], check=True,
+                   stdout=subprocess.DEVNULL)
+    peers.stay_inside_own_cgroups()
+    versions = [subprocess.check_output([peer, "--version"], text=True).splitlines()[0]
+                for peer in ("bwrap", "crun", "tar")]
+    print(f"Linux {os.uname().release}, {len(os.sched_getaffinity(0))} cores,",
+          f"cgroup v{2 if peers.V2 else 1}; {'; '.join(versions)}")
+    for name in chosen:
+        PARTS[name]()
+
+
+main()
