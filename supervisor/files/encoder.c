@@ -82,7 +82,10 @@ static bool start_compressor(struct encoder *encoder)
 {
 	if (encoder->format == FILES_FORMAT__FILES_FORMAT_TAR_ZSTD) {
 		encoder->zstd = ZSTD_createCCtx();
+		/* Level 2 is still smaller than gzip, and much faster than 3. */
 		return encoder->zstd &&
+		       !ZSTD_isError(
+			       ZSTD_CCtx_setParameter(encoder->zstd, ZSTD_c_compressionLevel, 2)) &&
 		       !ZSTD_isError(ZSTD_CCtx_setParameter(encoder->zstd, ZSTD_c_checksumFlag, 1));
 	}
 	if (encoder->format == FILES_FORMAT__FILES_FORMAT_TAR_GZIP) {

@@ -37,7 +37,7 @@ const char *entry_split(const char *path, char parent[PATH_MAX])
 	return slash ? slash + 1 : path;
 }
 
-int entry_fail(struct error *err, const char *verb, const char *path)
+void entry_error_set(struct error *err, const char *verb, const char *path)
 {
 	enum error_code code = ERR_INTERNAL;
 
@@ -45,5 +45,5 @@ int entry_fail(struct error *err, const char *verb, const char *path)
 		code = ERR_DISK_FULL;
 	else if (errno == EACCES || errno == EPERM || errno == EROFS)
 		code = ERR_DENIED;
-	return fail(err, code, "cannot %s " QUOTED ": %m", verb, path);
+	error_set(err, code, "cannot %s " QUOTED ": %m", verb, path);
 }

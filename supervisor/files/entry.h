@@ -17,9 +17,9 @@ enum entry_kind { ENTRY_FILE, ENTRY_FOLDER, ENTRY_SYMLINK, ENTRY_HARD_LINK, ENTR
 /* It has no room for an owner, a setuid bit, an ACL or an attribute, so none of them travels. */
 struct files_entry {
 	enum entry_kind kind;
+	mode_t permissions;
 	const char *path;   /* In normal form. */
 	const char *target; /* A symbolic link's text, or the path of a hard link's earlier file. */
-	mode_t permissions;
 	struct timespec mtime;
 	uint64_t size; /* Of a file, holes included. Otherwise 0. */
 };
@@ -34,4 +34,5 @@ const char *entry_normalise(const char *name, char path[PATH_MAX]) must_check;
 const char *entry_split(const char *path, char parent[PATH_MAX]);
 
 /* Fails with "cannot VERB 'PATH'", and the code and the reason that errno stands for. */
-int entry_fail(struct error *err, const char *verb, const char *path);
+void entry_error_set(struct error *err, const char *verb, const char *path);
+#define entry_fail(err, verb, path) (entry_error_set(err, verb, path), -1)

@@ -54,13 +54,14 @@ static void on_stop(int number)
 static int prepare_signals(const struct role *role)
 {
 	static const int ignored[] = { SIGPIPE, SIGXFSZ, SIGINT, SIGTERM, SIGHUP };
+	const struct sigaction stop = { .sa_handler = on_stop };
 
 	for (size_t i = 0; i < ARRAY_LEN(ignored); i++)
 		if (signal(ignored[i], SIG_IGN) == SIG_ERR)
 			return -1;
 	if (!role->on_host)
 		return 0;
-	return signal(SIGUSR1, on_stop) == SIG_ERR ? -1 : prctl(PR_SET_PDEATHSIG, SIGUSR1, 0, 0, 0);
+	return sigaction(SIGUSR1, &stop, NULL) < 0 ? -1 : prctl(PR_SET_PDEATHSIG, SIGUSR1, 0, 0, 0);
 }
 
 static int set_up(struct service *service, struct error *err)

@@ -41,7 +41,7 @@ struct item {
 	int dir;
 	const char *name;
 	bool exists;
-	struct stat old;
+	struct stat old, target;
 	int old_fd, target_fd;
 };
 
@@ -161,29 +161,30 @@ static bool same_symlink(const struct item *item)
 	       memcmp(target, item->entry.target, (size_t)length) == 0;
 }
 
-static int open_regular(int dir, const char *path, struct stat *ret_status)
+static int open_regular(int dir, const char *path)
 {
 	auto_close int fd = fs_open_beneath(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	struct stat status;
 
-	return fd < 0 || fstat(fd, ret_status) < 0 || !S_ISREG(ret_status->st_mode) ? -1
-										    : take_fd(&fd);
+	return fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ? -1 : take_fd(&fd);
 }
 
 /* Returns whether the host has this entry already, or -1. */
 static int already_there(struct item *item, struct error *err)
 {
 	const struct stat *old = &item->old;
-	struct stat opened;
 
 	if (item->entry.kind == ENTRY_FOLDER)
 		return S_ISDIR(old->st_mode);
 	if (item->entry.kind == ENTRY_SYMLINK)
 		return same_symlink(item);
+	if (item->entry.kind == ENTRY_HARD_LINK && compare_inodes(old, &item->target) == 0)
+		return 1;
 	if (!S_ISREG(old->st_mode) || (uint64_t)old->st_size != item->file->size ||
 	    (old->st_mode & ACCESSPERMS) != item->entry.permissions ||
 	    (item->entry.kind == ENTRY_HARD_LINK && item->target_fd < 0))
 		return 0;
-	item->old_fd = open_regular(item->dir, item->name, &opened);
+	item->old_fd = open_regular(item->dir, item->name);
 	return item->old_fd < 0 ? 0 : content_equals(&item->content, item->old_fd, err);
 }
 
@@ -250,9 +251,16 @@ static int write_item(struct merge *merge, struct item *item, struct error *err)
 	return skip_or_fail(merge, item, err);
 }
 
+/* A link named like a folder of such files would give that meaning to files of any name. */
+static bool runs_unasked(const struct files_entry *entry)
+{
+	return rule_runs_unasked(entry->path, entry->kind == ENTRY_FOLDER) ||
+	       (entry->kind == ENTRY_SYMLINK && rule_leads_to_unasked(entry->path));
+}
+
 static int place(struct merge *merge, struct item *item, struct error *err)
 {
-	bool unasked = rule_runs_unasked(item->entry.path, item->entry.kind == ENTRY_FOLDER);
+	bool unasked = runs_unasked(&item->entry);
 	const char *why;
 	int there;
 
@@ -308,16 +316,18 @@ static int find_target(struct merge *merge, struct item *item, struct error *err
 {
 	struct earlier_file key = { (char *)item->entry.target };
 	struct earlier_file **found = tfind(&key, &merge->files, compare_paths);
-	struct stat status;
+	auto_close int pinned = -1;
 
 	if (!found)
 		return fail(err, ERR_INVALID_ARGUMENT, QUOTED " is a hard link to no earlier file",
 			    item->entry.path);
 	item->file = *found;
 	if (item->file->in_folder)
-		item->target_fd = open_regular(merge->tree.root, key.path, &status);
-	if (item->target_fd >= 0)
-		note_disturbed(merge, &status);
+		pinned = fs_open_beneath(merge->tree.root, key.path, O_PATH, 0);
+	if (pinned >= 0 && fstat(pinned, &item->target) == 0) {
+		note_disturbed(merge, &item->target);
+		item->target_fd = open_regular(merge->tree.root, key.path);
+	}
 	item->content = (struct content){ merge->job, key.path, item->target_fd, item->file->size };
 	return 0;
 }

@@ -90,10 +90,9 @@ static int add_file(struct walk *walk, const struct stat *status, int fd, struct
 		memcpy(name->path, walk->path, size);
 		first = tsearch(name, &walk->linked, compare_inodes);
 	}
-	if (!first || *first != name)
-		free(name);
-	else
+	if (first && *first == name)
 		return add(walk, entry, status, fd, err);
+	free(name);
 	if (!first)
 		return fail(err, ERR_INTERNAL, "out of memory");
 	entry = (struct files_entry){ .kind = ENTRY_HARD_LINK, .target = (*first)->path };

@@ -163,7 +163,7 @@ static int start(struct reader *reader, int fd, int spool_dir, struct error *err
 	if (reader->is_zip || reader->own_error.message[0])
 		return damaged(reader, "the list at the end of the zip is missing", err);
 	return fail(err, ERR_INVALID_ARGUMENT,
-		    "it is not a tar (plain, gzip, zstd, xz or bzip2) or a zip");
+		    "it is not a tar (plain, gzip, zstd, xz or bzip2) or a zip, or it is damaged");
 }
 
 int reader_open(struct job *job, int fd, int spool_dir, struct reader **ret, struct error *err)
@@ -222,11 +222,11 @@ static int next_header(struct reader *reader, struct archive_entry **ret, struct
 static const char *name_of(struct reader *reader, struct archive_entry *header)
 {
 	uint64_t position = (uint64_t)archive_filter_bytes(reader->archive, 0);
-	bool is_symlink = archive_entry_filetype(header) == AE_IFLNK;
+	const char *link = archive_entry_symlink(header);
 
 	if (!reader->is_zip)
 		return archive_entry_pathname(header);
-	if (!zipname_read(reader->input.fd, position, is_symlink, reader->zip_name))
+	if (!zipname_read(reader->input.fd, position, link ? strlen(link) : 0, reader->zip_name))
 		return NULL;
 	return reader->zip_name;
 }
@@ -266,6 +266,10 @@ static const char *vet(struct reader *reader, struct archive_entry *header,
 		return "is a device, a FIFO or a socket; leave it out with --exclude";
 	if (archive_entry_is_encrypted(header))
 		return "is encrypted; unpack the zip first";
+	/* libarchive takes such a file for a folder from Windows, and withholds its content. */
+	if (reader->is_zip && entry->kind == ENTRY_FOLDER &&
+	    strrchr(reader->zip_name, '\0')[-1] == '\\')
+		return "ends in a backslash; use a tar for such a name";
 	if (entry->size > INT64_MAX)
 		return "has a negative size";
 	if (entry->kind == ENTRY_SYMLINK &&

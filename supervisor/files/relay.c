@@ -3,8 +3,6 @@
 #include <pthread.h>
 #include <signal.h>
 
-#define RING 8
-
 /* Blocks are counted from the start. The caller holds number `passed`. */
 struct relay {
 	relay_work *work;
@@ -18,7 +16,7 @@ struct relay {
 	bool stopped, failed;
 	struct error error;
 
-	struct block ring[RING];
+	struct block ring[RELAY_BLOCKS];
 };
 
 static void *run(void *argument)
@@ -27,7 +25,7 @@ static void *run(void *argument)
 
 	(void)pthread_mutex_lock(&relay->lock);
 	while (!relay->stopped && !relay->failed) {
-		struct block *block = &relay->ring[relay->worked % RING];
+		struct block *block = &relay->ring[relay->worked % RELAY_BLOCKS];
 		int result;
 
 		if (relay->worked == relay->passed) {
@@ -68,14 +66,14 @@ struct relay *relay_new(enum relay_kind kind, relay_work *work, void *context)
 	relay->context = context;
 	relay->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	relay->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	relay->passed = kind == RELAY_READ_AHEAD ? RING - 1 : 0;
+	relay->passed = kind == RELAY_READ_AHEAD ? RELAY_BLOCKS - 1 : 0;
 	relay->threaded = kind != RELAY_INLINE && start(relay);
 	return relay;
 }
 
 struct block *relay_block(struct relay *relay)
 {
-	return &relay->ring[relay->passed % RING];
+	return &relay->ring[relay->passed % RELAY_BLOCKS];
 }
 
 /* Passes that many blocks, and waits until fewer than `backlog` remain to be worked on. */
@@ -99,7 +97,7 @@ int relay_pass(struct relay *relay, struct error *err)
 {
 	if (!relay->threaded)
 		return relay->work(relay->context, relay_block(relay), err);
-	return advance(relay, 1, RING, err);
+	return advance(relay, 1, RELAY_BLOCKS, err);
 }
 
 int relay_drain(struct relay *relay, struct error *err)

@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 
+#define RELAY_BLOCKS 8
 #define BLOCK_CAPACITY (128 * KIB)
 
 struct block {

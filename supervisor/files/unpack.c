@@ -1,5 +1,6 @@
 #include "supervisor/files/unpack.h"
 
+#include "supervisor/files/filler.h"
 #include "supervisor/files/tree.h"
 
 #include <fcntl.h>
@@ -33,8 +34,8 @@ static int make_again(struct tree *tree, const struct files_entry *entry, int di
 	return errno == EISDIR && entry->kind == ENTRY_FOLDER ? tree_note_folder(tree, entry) : -1;
 }
 
-static int place(struct tree *tree, const struct files_entry *entry, struct content *content,
-		 struct error *err)
+static int place(struct tree *tree, struct filler *filler, const struct files_entry *entry,
+		 struct content *content, struct error *err)
 {
 	const char *name;
 	int dir = tree_parent(tree, entry->path, true, &name);
@@ -43,24 +44,36 @@ static int place(struct tree *tree, const struct files_entry *entry, struct cont
 	if (dir < 0 || (tree_make(tree, entry, dir, name, &fd) < 0 &&
 			(errno != EEXIST || make_again(tree, entry, dir, name, &fd) < 0)))
 		return refuse(entry, err);
-	return fd < 0 ? 0 : tree_fill(fd, entry, content, err);
+	return fd < 0 ? 0 : filler_add(filler, &fd, entry, content, err);
+}
+
+static int place_all(struct job *job, struct tree *tree, struct filler *filler, int fd,
+		     struct error *err)
+{
+	struct files_entry entry;
+	struct reader *reader;
+	int result;
+
+	if (reader_open(job, fd, tree->root, &reader, err) < 0)
+		return -1;
+	while ((result = reader_next(reader, &entry, err)) > 0) {
+		struct content content = { job, entry.path, .fd = -1, .rest = reader };
+
+		if ((result = place(tree, filler, &entry, &content, err)) < 0)
+			break;
+	}
+	reader_free(reader);
+	return result;
 }
 
 int unpack_archive(struct job *job, int root, int fd, struct error *err)
 {
 	auto_tree struct tree tree = TREE_INIT(root);
-	struct reader *reader;
-	struct files_entry entry;
+	struct filler *filler = filler_new(root);
 	int result;
 
-	if (reader_open(job, fd, root, &reader, err) < 0)
-		return -1;
-	while ((result = reader_next(reader, &entry, err)) > 0) {
-		struct content content = { job, entry.path, .fd = -1, .rest = reader };
-
-		if ((result = place(&tree, &entry, &content, err)) < 0)
-			break;
-	}
-	reader_free(reader);
-	return result < 0 ? -1 : tree_finish(&tree, err);
+	if (!filler)
+		return fail(err, ERR_INTERNAL, "out of memory");
+	result = place_all(job, &tree, filler, fd, err);
+	return filler_finish(filler, err) < 0 || result < 0 ? -1 : tree_finish(&tree, err);
 }

@@ -8,6 +8,8 @@
 #include <sys/param.h>
 
 #define FLAG_UTF8 0x0800
+#define METHOD_DEFLATE 8
+#define METHOD_LZMA 14
 
 /* Little-endian, and followed by the name and then the extra fields. */
 struct __attribute__((packed)) local_header {
@@ -28,19 +30,27 @@ struct __attribute__((packed)) extra_field {
 
 #define FIELD_HEAD offsetof(struct extra_field, version)
 
-static size_t header_length(const struct local_header *header)
+/* Whether this header, and then a link's content, take up exactly `size` bytes. */
+static bool fits(const struct local_header *header, size_t size, size_t link_size)
 {
-	return sizeof *header + le16toh(header->name_length) + le16toh(header->extra_length);
+	size_t length =
+		sizeof *header + le16toh(header->name_length) + le16toh(header->extra_length);
+	unsigned method = le16toh(header->method);
+
+	/* A name may hold the magic too, but not the zero byte that a method has. */
+	if (header->name_length == 0 || method > UINT8_MAX)
+		return false;
+	if (link_size > 0 && (method == METHOD_DEFLATE || method == METHOD_LZMA))
+		return length < size; /* The compressed size may be recorded only elsewhere. */
+	return length + link_size == size;
 }
 
-/* The nearest header that ends where these bytes do, or for a link at most there. */
-static const struct local_header *find_header(const uint8_t *bytes, size_t size, bool is_symlink)
+static const struct local_header *find_header(const uint8_t *bytes, size_t size, size_t link_size)
 {
 	for (size_t back = sizeof(struct local_header); back <= size; back++) {
 		const struct local_header *header = (const void *)(bytes + size - back);
 
-		if (memcmp(header->magic, "PK\3\4", 4) == 0 &&
-		    (is_symlink ? header_length(header) <= back : header_length(header) == back))
+		if (memcmp(header->magic, "PK\3\4", 4) == 0 && fits(header, back, link_size))
 			return header;
 	}
 	return NULL;
@@ -93,7 +103,7 @@ static void decode_name(const struct local_header *header, char name[ZIPNAME_SIZ
 		*slash = '/';
 }
 
-bool zipname_read(int fd, uint64_t position, bool is_symlink, char name[ZIPNAME_SIZE])
+bool zipname_read(int fd, uint64_t position, size_t link_size, char name[ZIPNAME_SIZE])
 {
 	/* A name, the extra fields and a link's content take up to 64 KiB each. */
 	static uint8_t bytes[256 * KIB];
@@ -104,7 +114,7 @@ bool zipname_read(int fd, uint64_t position, bool is_symlink, char name[ZIPNAME_
 
 		if (pread(fd, bytes, size, (off_t)(position - size)) != (ssize_t)size)
 			return false;
-		header = find_header(bytes, size, is_symlink);
+		header = find_header(bytes, size, link_size);
 		if (header) {
 			decode_name(header, name);
 			return true;

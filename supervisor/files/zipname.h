@@ -12,6 +12,6 @@
 
 /*
  * `position` is where libarchive stands in the file after reading the header, which for a symbolic
- * link is after its content too. Returns false if there is no header there.
+ * link is after its content, of link_size bytes, too. Returns false if there is no header there.
  */
-bool zipname_read(int fd, uint64_t position, bool is_symlink, char name[ZIPNAME_SIZE]) must_check;
+bool zipname_read(int fd, uint64_t position, size_t link_size, char name[ZIPNAME_SIZE]) must_check;

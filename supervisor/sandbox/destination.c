@@ -69,11 +69,10 @@ static int check_folder(const char *path, struct error *err)
 			memcpy(nearest, ".", 2);
 	}
 	if (stat(nearest, &status) == 0 && !S_ISDIR(status.st_mode))
-		return fail(
-			err, ERR_INVALID_PATH,
-			"cannot write '%s': it is not a folder, and is not named .tar, .tar.gz, .tgz, "
-			".tar.zst or .zip",
-			path);
+		return fail(err, ERR_INVALID_PATH,
+			    "cannot write '%s': it is not a folder, and is not named .tar, "
+			    ".tar.gz, .tgz, .tar.zst or .zip",
+			    path);
 	if (faccessat(AT_FDCWD, nearest, W_OK | X_OK, AT_EACCESS) < 0)
 		return transfer_path_failed(err, "write", path);
 	return 0;
