@@ -22,6 +22,9 @@ NO_NSS := getaddrinfo getprotobyname getprotobynumber getpwuid initgroups
 ALWAYS_STATIC := -static-pie $(foreach name,$(NO_NSS),-Wl,--wrap=$(name),--defsym=__wrap_$(name)=abort)
 STATIC ?= $(ALWAYS_STATIC)
 
+# One short line for each step, unless V=1 asks for whole commands or -s for none.
+show = $(if $(V)$(findstring s,$(firstword -$(MAKEFLAGS))),,@printf '  %-5s %s\n' $(1) $@; )
+
 # The objects for a list of .c and .proto files.
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1:.proto=.pb-c.c))
 PROTO_HEADERS := $(patsubst %.proto,$(BUILD)/gen/%.pb-c.h,$(wildcard proto/*.proto))
@@ -36,19 +39,19 @@ include $(wildcard launcher/build.mk policy/compiler/build.mk supervisor/*/build
 all: $(PROGRAMS)
 
 $(PROGRAMS):
-	$(CC) $(LINK) $(LINKAGE) -o $@ $^ $(LIBS) -lprotobuf-c
+	$(call show,LINK)$(CC) $(LINK) $(LINKAGE) -o $@ $^ $(LIBS) -lprotobuf-c
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
-	$(CC) $(COMPILE) -MD -MP -c -o $@ $<
+	$(call show,CC)$(CC) $(COMPILE) -MD -MP -c -o $@ $<
 
 $(BUILD)/obj/%.o: $(BUILD)/gen/%.c | $(GENERATED)
 	@mkdir -p $(@D)
-	$(CC) $(COMPILE) -MD -MP -c -o $@ $<
+	$(call show,CC)$(CC) $(COMPILE) -MD -MP -c -o $@ $<
 
 $(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto
 	@mkdir -p $(BUILD)/gen
-	protoc-c --c_out=$(BUILD)/gen $<
+	$(call show,PROTO)protoc-c --c_out=$(BUILD)/gen $<
 
 # Rewritten only when it would differ, so that a new PREFIX rebuilds what depends on it.
 $(BUILD)/gen/config.h: FORCE

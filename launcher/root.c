@@ -127,19 +127,20 @@ static void add_host_image(int root)
 		add_host_path(root, host_paths[i]);
 }
 
+/* The environment's user comes first, so that it wins if it shares a name with one of the others.
+ */
 static void add_names(int root, const Environment *environment)
 {
-	const char *user = environment->user, *home = environment->home;
-	bool is_root = environment->uid == 0;
+	const char *user = environment->user;
+	uid_t id = environment->uid;
 
 	add_file(root, "/etc/passwd",
-		 must_format("root:x:0:0::/root:/bin/bash\n%snobody:x:65534:65534::/:/bin/false\n",
-			     is_root ? ""
-				     : must_format("%s:x:%u:%u::%s:/bin/bash\n", user,
-						   environment->uid, environment->uid, home)));
+		 must_format("%s:x:%u:%u::%s:/bin/bash\n%snobody:x:65534:65534::/:/bin/false\n",
+			     user, id, id, environment->home,
+			     id ? "root:x:0:0::/root:/bin/bash\n" : ""));
 	add_file(root, "/etc/group",
-		 must_format("root:x:0:\ntty:x:5:\n%snogroup:x:65534:\n",
-			     is_root ? "" : must_format("%s:x:%u:\n", user, environment->uid)));
+		 must_format("%s:x:%u:\n%stty:x:5:\nnogroup:x:65534:\n", user, id,
+			     id ? "root:x:0:\n" : ""));
 	add_file(root, "/etc/hostname", HOSTNAME "\n");
 	add_file(root, "/etc/hosts",
 		 "127.0.0.1 localhost " HOSTNAME "\n::1 localhost ip6-localhost\n");

@@ -1,4 +1,7 @@
-/* The compiled policy file: a header, a Policy message, then the blocks of its blank volumes. */
+/*
+ * The compiled policy file: a header, a Policy message, the blocks of its blank volumes, and last the
+ * text that it was compiled from.
+ */
 #pragma once
 
 #include "common/error.h"

@@ -34,6 +34,12 @@ void terminal_plan(struct terminal *terminal, Exec *exec)
 	terminal->interactive =
 		exec->input == EXEC__STREAM__TERMINAL && exec->output == EXEC__STREAM__TERMINAL;
 	terminal->inner = terminal->saved;
+	/* A background job sees the modes of the shell's line editor, which are not meant for it.
+	 */
+	if (!terminal_may_read()) {
+		terminal->inner.c_iflag |= ICRNL;
+		terminal->inner.c_lflag |= ICANON | ECHO;
+	}
 	/* In a pipeline the caller's terminal stays as it is, and does these two itself. */
 	if (!terminal->interactive) {
 		terminal->inner.c_lflag &= ~(tcflag_t)ECHO;
@@ -56,11 +62,14 @@ bool terminal_may_read(void)
 
 void terminal_take(struct terminal *terminal)
 {
-	struct termios raw = terminal->saved;
+	struct termios raw;
 
+	if (!terminal->interactive || !terminal_may_read() ||
+	    (!terminal->raw && tcgetattr(terminal->fd, &terminal->saved) < 0))
+		return;
+	raw = terminal->saved;
 	cfmakeraw(&raw);
-	terminal->raw = terminal->interactive && terminal_may_read() &&
-			tcsetattr(terminal->fd, TCSADRAIN, &raw) == 0;
+	terminal->raw = tcsetattr(terminal->fd, TCSADRAIN, &raw) == 0;
 }
 
 void terminal_restore(struct terminal *terminal)

@@ -1,0 +1,2 @@
+test: wordcount
+	./check >test.log; status=$$?; cat test.log; exit $$status
