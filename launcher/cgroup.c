@@ -161,23 +161,35 @@ static void set_swap_limit(int cgroup, const char *file, uint64_t value)
 		set_limit(cgroup, file, value);
 }
 
+static uint32_t quota_us(const Spec *spec)
+{
+	return spec->cpu_millis * (CPU_PERIOD_US / 1000);
+}
+
+static void limit_v1_memory(struct cgroups *cgroups, int dir, uint64_t memory)
+{
+	set_limit(dir, "memory.limit_in_bytes", memory);
+	set_swap_limit(dir, "memory.memsw.limit_in_bytes", memory);
+	/* On v1, socket buffers are counted apart, and only once they have a limit. */
+	set_limit(dir, "memory.kmem.tcp.limit_in_bytes", memory / 4);
+	set_limit(dir, "memory.oom_control", 0); /* Kill, even if the parent would only pause. */
+	cgroups->oom_counter = fs_open_beneath(dir, "memory.oom_control", O_RDONLY, 0);
+}
+
 static void create_v1(struct cgroups *cgroups, const Record *record, const Spec *spec)
 {
 	for (int i = 0; i < HIERARCHIES; i++) {
 		/* Controllers that are mounted together share one cgroup. */
 		auto_close int dir = make_cgroup(cgroups, record->cgroups[i], i != MEMORY);
 
-		if (i == MEMORY) {
-			set_limit(dir, "memory.limit_in_bytes", spec->memory);
-			set_swap_limit(dir, "memory.memsw.limit_in_bytes", spec->memory);
-			cgroups->oom_counter =
-				fs_open_beneath(dir, "memory.oom_control", O_RDONLY, 0);
-		} else if (i == PIDS) {
+		if (i == MEMORY)
+			limit_v1_memory(cgroups, dir, spec->memory);
+		else if (i == PIDS)
 			set_limit(dir, "pids.max", spec->pids);
-		} else {
-			set_limit(dir, "cpu.cfs_quota_us",
-				  spec->cpu_millis * (CPU_PERIOD_US / 1000));
-		}
+		/* EINVAL means that a cgroup above has a lower quota, which then holds. */
+		else if (fs_write_text(dir, "cpu.cfs_quota_us", "%u", quota_us(spec)) < 0 &&
+			 errno != EINVAL)
+			cannot_enforce("cpu.cfs_quota_us");
 		cgroups->entries.fd[cgroups->entries.count++] =
 			must(fs_open_beneath(dir, "tasks", O_WRONLY, 0), "open a cgroup");
 	}
@@ -217,7 +229,7 @@ static void create_v2(struct sandbox *sandbox, const Record *record, const Spec 
 	set_limit(work, "memory.max", spec->memory);
 	set_swap_limit(work, "memory.swap.max", 0);
 	set_limit(work, "pids.max", spec->pids);
-	set_limit(work, "cpu.max", spec->cpu_millis * (CPU_PERIOD_US / 1000));
+	set_limit(work, "cpu.max", quota_us(spec));
 	cgroups->oom_counter = fs_open_beneath(work, "memory.events", O_RDONLY, 0);
 	/* What clone3() asks of init. No workload can have this id. */
 	must(fchownat(top, "cgroup.procs", ids_owner(record), (gid_t)-1, 0), "delegate a cgroup");

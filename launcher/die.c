@@ -27,7 +27,8 @@ void die(enum error_code code, const char *format, ...)
 	if (clear_up)
 		clear_up(code);
 	reply.failure = &failure;
-	_exit(frame_send(report_socket, &reply.base, NULL, deadline_in(PATIENCE_MS)) < 0 ? 2 : 1);
+	/* No waiting: this process may hold a lock that every tenant needs. */
+	_exit(frame_send(report_socket, &reply.base, NULL, deadline_in(0)) < 0 ? 2 : 1);
 }
 
 /* `doing` follows "cannot", and names no host path: tenants read it. */

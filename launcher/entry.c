@@ -5,12 +5,14 @@
 #include "common/process.h"
 #include "launcher/launcher.h"
 
+#include <linux/ioprio.h>
 #include <linux/securebits.h>
 #include <signal.h>
 #include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 
 #define NONE RLIM_INFINITY
@@ -103,6 +105,7 @@ static void reset_inheritance(void)
 	/* A real-time policy would escape the CPU limit. */
 	must(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }), "reset scheduling");
 	must(setpriority(PRIO_PROCESS, 0, 0), "reset scheduling");
+	must(syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_CLASS_NONE), "reset scheduling");
 }
 
 /*
@@ -127,4 +130,9 @@ void entry_take_over(struct sandbox *sandbox)
 	reset_inheritance();
 	leave_caller(&sandbox->cgroups);
 	sandbox->proc = mount_new("proc", MOUNT_WRITABLE | MOUNT_ATTR_NOEXEC, "%s", "");
+	/* A workload that cannot be killed would hang at its memory limit. Only lowering is
+	 * refused. */
+	if (fs_write_text(sandbox->proc, must_format("%d/oom_score_adj", getpid()), "0") < 0 &&
+	    errno != EACCES)
+		must(-1, "reset the out-of-memory score");
 }

@@ -20,14 +20,17 @@ static bool is_kept(const struct sandbox *sandbox)
 	return sandbox->record.state == RECORD__STATE__KEPT;
 }
 
-/* A caller that has gone shows at the next read. */
+/* A caller that has gone, or leaves its answers unread, is cut off. That shows at the next read. */
 static void answer(Reply *reply, struct error *err, int fd)
 {
 	auto_fds struct frame_fds fds = { fd >= 0, { fd } };
 	Failure failure = err ? failure_from_error(err) : (Failure)FAILURE__INIT;
 
 	reply->failure = err ? &failure : NULL;
-	(void)!frame_send(CHANNEL_FD, &reply->base, &fds, deadline_in(PATIENCE_MS));
+	/* Only the first answer, with the template's variables, can outgrow the socket's buffer. */
+	if (frame_send(CHANNEL_FD, &reply->base, &fds,
+		       deadline_in(reply->sandbox ? PATIENCE_MS : 0)) < 0)
+		(void)shutdown(CHANNEL_FD, SHUT_RDWR);
 	reply->failure = NULL;
 }
 
@@ -86,7 +89,9 @@ static int listen_for_launchers(struct sandbox *sandbox)
 
 	(void)close(trust_open_folder(KEEPERS_DIR, true));
 	sandbox->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	if (bind(sandbox->listener, (struct sockaddr *)&address, sizeof address) < 0)
+	/* The socket's file takes this mode, so that only root can connect. */
+	if (fchmod(sandbox->listener, 0600) < 0 ||
+	    bind(sandbox->listener, (struct sockaddr *)&address, sizeof address) < 0)
 		return -1;
 	return listen(sandbox->listener, 16);
 }
@@ -216,8 +221,8 @@ void keeper_serve(struct sandbox *sandbox)
 /* The caller's right to this workspace has been checked against its record. */
 void keeper_hand_over(const struct sandbox *sandbox)
 {
-	auto_close int keeper =
-		must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket");
+	auto_close int keeper = must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+				     "make a socket");
 	struct sockaddr_un address = keeper_address(sandbox);
 	Handover handover = HANDOVER__INIT;
 

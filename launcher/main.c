@@ -15,6 +15,7 @@ static struct sandbox sandbox = {
 
 static void abandon_create(enum error_code code)
 {
+	ids_act_as(0);
 	keeper_end(&sandbox);
 	audit_event(&sandbox, "create", error_name(code));
 }
@@ -39,6 +40,7 @@ static void create(const Create *request, const struct frame_fds *loans)
 		share_prepare(&sandbox, &sandbox.plan.shares[i]);
 	init_channel = spawn_init(&sandbox);
 	audit_create(&sandbox);
+	die_report_to(CHANNEL_FD, NULL);
 	keeper_announce(&sandbox, init_channel);
 	for (size_t i = 0; i < sandbox.plan.n_shares; i++)
 		close_owned(&sandbox.plan.shares[i].fd);

@@ -25,8 +25,12 @@ static Record *read_record(int fd)
 {
 	uint8_t packed[MAX_RECORD];
 	int size = must(pread(fd, packed, sizeof packed, 0), "read a sandbox's record");
+	Record *record;
 
-	return size > 0 ? record__unpack(NULL, (size_t)size, packed) : NULL;
+	errno = 0;
+	record = size > 0 ? record__unpack(NULL, (size_t)size, packed) : NULL;
+	/* Want of memory must not make somebody's record look torn. */
+	return !record && errno == ENOMEM ? must_allocate(NULL) : record;
 }
 
 static int write_record(int fd, const Record *record)

@@ -10,11 +10,12 @@
 
 #define MAX_ENTRIES 4000000
 #define MAX_DEPTH 256
+#define MAX_GUARDS 10000
 
 struct walk {
 	const struct share *share;
 	int root;
-	unsigned entries;
+	unsigned entries, guards;
 	char path[MAX_DEPTH * (NAME_MAX + 1) + 1];
 };
 
@@ -74,60 +75,85 @@ void share_prepare(const struct sandbox *sandbox, struct share *share)
 	must(share->fd, "mount a host folder");
 }
 
-static void guard_folder(struct walk *walk, int folder, size_t length, int depth);
-
-/* `length` is that of the entry's path, which walk->path holds. */
-static void guard_entry(struct walk *walk, int parent, const struct dirent *entry, size_t length,
-			int depth)
+/* What has vanished meanwhile needs no guard. */
+static void add_guard(struct walk *walk, struct place source, int target, uint64_t attributes)
 {
-	bool writable = walk->share->writable;
-	auto_close int fd = -1;
-	struct stat status;
+	auto_close int tree = mount_clone(source, attributes, -1);
 
-	if ((entry->d_type == DT_REG || entry->d_type == DT_LNK) &&
-	    !(writable && rule_runs_unasked(walk->path + 1, false)))
-		return;
-	fd = fs_open(parent, entry->d_name, O_PATH | O_NOFOLLOW, 0, RESOLVE_BENEATH);
-	if (fd < 0 && (errno == ENOENT || errno == EACCES))
-		return; /* Gone, or as far out of the workload's reach as it is out of ours. */
-	must(fd < 0 ? -1 : fstat(fd, &status), "examine a mounted folder");
-	/* A read-only mount stops neither connect() nor a write to a FIFO. */
-	if (S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode)) {
-		mount_bind(IN_ROOT(walk->root, ROOT_DEAD_SOCKET), AT(fd), MOUNT_READ_ONLY);
-		return;
-	}
-	if (S_ISDIR(status.st_mode))
-		guard_folder(walk, fd, length, depth + 1);
-	/* After the folder's contents, so that the copy includes their masks. */
-	if (writable && rule_runs_unasked(walk->path + 1, S_ISDIR(status.st_mode)))
-		mount_bind(AT(fd), AT(fd), MOUNT_READ_ONLY);
-	/* A mount point cannot be renamed, which would make room for an unguarded twin. */
-	else if (writable && rule_leads_to_unasked(walk->path + 1))
-		mount_bind(AT(fd), AT(fd), MOUNT_WRITABLE);
+	if (++walk->guards > MAX_GUARDS)
+		die(ERR_INVALID_ARGUMENT,
+		    "the folder for %s has over %d sockets, hooks and the like; mount a part of it",
+		    walk->share->target, MAX_GUARDS);
+	if (tree < 0 ||
+	    move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+		must(errno == ENOENT ? 0 : -1, "guard a mounted folder");
 }
 
-static void guard_folder(struct walk *walk, int folder, size_t length, int depth)
+/* Returns -1 for what has gone, or is as far out of the workload's reach as it is out of ours. */
+static int open_entry(int parent, const char *name, struct stat *ret_status)
+{
+	int fd = fs_open(parent, name, O_PATH | O_NOFOLLOW, 0, RESOLVE_BENEATH);
+
+	if (fd >= 0 || (errno != ENOENT && errno != EACCES))
+		must(fd < 0 ? -1 : fstat(fd, ret_status), "examine a mounted folder");
+	return fd;
+}
+
+static void guard_folder(struct walk *walk, int folder, int depth, bool writable);
+
+/* walk->path is the entry's. */
+static void guard_entry(struct walk *walk, int parent, const struct dirent *entry, int depth,
+			bool writable)
+{
+	const char *path = walk->path + 1;
+	auto_close int fd = -1;
+	struct stat status;
+	bool locked;
+
+	if ((entry->d_type == DT_REG || entry->d_type == DT_LNK) &&
+	    !(writable && rule_runs_unasked(path, false)))
+		return;
+	fd = open_entry(parent, entry->d_name, &status);
+	if (fd < 0)
+		return;
+	/* A read-only mount stops neither connect() nor a write to a FIFO. */
+	if (S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode)) {
+		add_guard(walk, IN_ROOT(walk->root, ROOT_DEAD_SOCKET), fd, MOUNT_READ_ONLY);
+		return;
+	}
+	/* A mount point cannot be renamed either, which would make room for an unguarded twin. */
+	locked = writable && rule_runs_unasked(path, S_ISDIR(status.st_mode));
+	if (locked || (writable && rule_leads_to_unasked(path))) {
+		add_guard(walk, AT(fd), fd, locked ? MOUNT_READ_ONLY : MOUNT_WRITABLE);
+		close_owned(&fd);
+		fd = open_entry(parent, entry->d_name, &status); /* Now the new mount. */
+	}
+	if (fd >= 0 && S_ISDIR(status.st_mode))
+		guard_folder(walk, fd, depth + 1, writable && !locked);
+}
+
+static void guard_folder(struct walk *walk, int folder, int depth, bool writable)
 {
 	auto_closedir DIR *dir = fs_list(folder);
+	char *end = strchr(walk->path, '\0');
 	const struct dirent *entry;
 
 	/* The workload might still pass through a folder that cannot be listed. */
 	if (!dir && errno == EACCES) {
-		mount_bind(IN_ROOT(walk->root, ROOT_EMPTY_FOLDER), AT(folder), MOUNT_READ_ONLY);
+		add_guard(walk, IN_ROOT(walk->root, ROOT_EMPTY_FOLDER), folder, MOUNT_READ_ONLY);
 		return;
 	}
 	while (dir && (entry = fs_next(dir))) {
-		if (++walk->entries > MAX_ENTRIES || depth == MAX_DEPTH)
+		if (++walk->entries > MAX_ENTRIES || depth == MAX_DEPTH ||
+		    strlen(entry->d_name) > NAME_MAX)
 			die(ERR_INVALID_ARGUMENT,
-			    "the folder for %s has over %d entries or %d levels; mount a part of it",
+			    "the folder for %s has over %d entries or %d levels, or too long a name; mount a part of it",
 			    walk->share->target, MAX_ENTRIES, MAX_DEPTH);
-		walk->path[length] = '/';
-		guard_entry(walk, folder, entry,
-			    (size_t)(stpcpy(walk->path + length + 1, entry->d_name) - walk->path),
-			    depth);
+		*end = '/';
+		(void)stpcpy(end + 1, entry->d_name);
+		guard_entry(walk, folder, entry, depth, writable);
 	}
 	must(errno && errno != ENOENT ? -1 : 0, "list a mounted folder");
-	walk->path[length] = '\0';
 }
 
 /* Runs in the new mount namespace, making files as the sandbox's user. */
@@ -138,8 +164,9 @@ void share_attach(const struct share *share, int root)
 
 	walk->share = share;
 	walk->root = root;
-	walk->entries = 0;
+	walk->entries = walk->guards = 0;
 	(void)close(mount_point(root, ROOT_DEAD_SOCKET, S_IFSOCK));
 	mount_attach(share->fd, AT(target));
-	guard_folder(walk, share->fd, 0, 0);
+	walk->path[0] = '\0';
+	guard_folder(walk, share->fd, 0, share->writable);
 }

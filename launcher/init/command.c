@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "launcher/init/init.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -46,7 +47,8 @@ static void confine(const InitSetup *setup)
 		init_fail("drop init's privileges");
 	if (process_add_filter(setup->command_filter.data, setup->command_filter.len) < 0)
 		init_fail("load the command's system call filter");
-	if (close_range(CHANNEL_FD, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+	/* Close-on-exec is too late for a cgroup's folder: exec() follows /proc/self/fd first. */
+	if (close_range(CHANNEL_FD + 1, ~0U, 0) < 0 || fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0)
 		init_fail("close init's descriptors");
 	if (chdir(setup->environment->workdir) < 0)
 		init_fail("enter the working directory");
