@@ -13,6 +13,7 @@
 #include "supervisor/files/pack.h"
 #include "supervisor/files/unpack.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -70,6 +71,9 @@ static int set_up(struct service *service, struct error *err)
 	auto_message FilesSetup *setup = NULL;
 
 	(void)umask(0);
+	/* zlib's tables are made and freed for each file of a zip, and must not be unmapped each
+	 * time. */
+	(void)mallopt(M_TRIM_THRESHOLD, MIB);
 	if (close_range(CHANNEL_FD + 1, ~0U, 0) < 0 || prepare_signals(service->role) < 0)
 		return fail(err, ERR_INTERNAL, "cannot start cubby-files: %m");
 	if (charset_load(err) < 0)
