@@ -251,7 +251,7 @@ def test_other_formats_are_refused(member, option):
 
 HOSTILE = {
     "absolute": ([entry("/tmp/x")], "'/tmp/x'"),
-    "dot-dot": ([entry("a/../../x")], "'a/../../x'"),
+    "dot-dot": ([entry("a/../../x")], "'a/../../x' has '..'"),
     "device": ([entry("null", type=tarfile.CHRTYPE, devmajor=1, devminor=3)], "'null'"),
     "fifo": ([entry("pipe", type=tarfile.FIFOTYPE)], "'pipe'"),
     "through a link": ([symlink("up", ".."), entry("up/x")], "'up/x'"),
@@ -276,7 +276,7 @@ def test_hostile_entries_are_refused(member, kind):
 
 
 def test_a_zip_cannot_climb_with_backslashes(member):
-    assert_refused(member, windows_zip({"..\\x": ""}), "'../x'")
+    assert_refused(member, windows_zip({"..\\x": ""}), "'../x' has '..'")
 
 
 def test_a_file_in_a_zip_is_never_taken_for_a_folder(member):

@@ -286,11 +286,12 @@ static void *swap_forever(void *argument)
 
 static void a_changing_tree_never_reaches_the_canary(void **state)
 {
-	auto_close int tree = new_folder("tree"), outside = new_folder("tree-outside");
-	auto_close int folder = new_folder("tree/folder"), incoming = -1;
+	auto_close int tree = new_folder("tree"), incoming = -1;
 	pthread_t thread;
 
 	(void)state;
+	assert_int_equal(mkdir("tree/folder", 0755), 0);
+	assert_int_equal(mkdir("tree-outside", 0755), 0);
 	put("tree/folder/canary", "harmless");
 	incoming = pack(tree, STREAM);
 	put("tree/file", "harmless");
