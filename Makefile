@@ -64,4 +64,4 @@ clean:
 	rm -rf $(BUILD)
 
 include $(wildcard packaging/build.mk tests/build.mk fuzz/build.mk)
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

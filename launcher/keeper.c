@@ -42,6 +42,7 @@ void keeper_announce(const struct sandbox *sandbox, int init_channel)
 
 	info.id = sandbox->record.id;
 	info.created_ns = sandbox->record.created_ns;
+	info.workdir = sandbox->record.workdir;
 	if (!is_kept(sandbox)) {
 		info.spec = plan->spec;
 		info.environment = plan->environment;

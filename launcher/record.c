@@ -186,6 +186,7 @@ static void describe(Record *record, const struct plan *plan)
 	record->disk = plan->spec->disk;
 	record->in_memory = plan->spec->in_memory;
 	record->uid = plan->environment->uid;
+	record->workdir = plan->environment->workdir;
 	record->max_export = plan->spec->max_export;
 	record->retention_ms = plan->spec->retention_ms;
 	record->created_ns = clock_ns(CLOCK_REALTIME);

@@ -2,6 +2,19 @@
 #include "supervisor/cli/signals.h"
 #include "supervisor/cli/workspace.h"
 
+#include <fcntl.h>
+
+/* The other copy is about to go. One call covers a folder, and an archive of what was skipped. */
+static int make_durable(const char *path, struct error *err)
+{
+	auto_close int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd < 0 || syncfs(fd) < 0)
+		return fail(err, ERR_UNAVAILABLE,
+			    "cannot flush %s to disk: %m; the workspace stays", path);
+	return 0;
+}
+
 static int collect(const struct arguments *arguments, const char *path, bool keep,
 		   struct error *err)
 {
@@ -15,7 +28,9 @@ static int collect(const struct arguments *arguments, const char *path, bool kee
 			   arguments->operands.list[0], err) < 0 ||
 	    signals_watch(&signals, err) < 0)
 		return -1;
-	if (path && workspace_export(&sandbox, destination, arguments, signals.stopping, err) < 0) {
+	if (path &&
+	    (workspace_export(&sandbox, destination, arguments, signals.stopping, err) < 0 ||
+	     (!keep && make_durable(path, err) < 0))) {
 		(void)!sandbox_finish(&sandbox, true, &later); /* It stays whatever happens here. */
 		return -1;
 	}

@@ -9,12 +9,23 @@ static void show_notice(const char *text)
 	text_say("%s", text);
 }
 
+/* A path may also be given as a command would see it. */
+static char *relative_to(const char *workdir, char *path)
+{
+	if (!path || !rule_path_within(path, workdir))
+		return path;
+	path += strlen(workdir);
+	path += strspn(path, "/");
+	return *path ? path : NULL;
+}
+
 /* Imports if there is a source, and otherwise exports. */
 static int copy(const struct sandbox *sandbox, struct source *source,
 		struct destination *destination, const struct arguments *arguments, int cancel,
 		struct error *err)
 {
-	char *subpath = arguments_value(arguments, OPTION_PATH, NULL);
+	char *subpath =
+		relative_to(sandbox->info->workdir, arguments_value(arguments, OPTION_PATH, NULL));
 	auto_close int worker = sandbox_open_files(sandbox, source != NULL, err);
 	struct transfer transfer = {
 		.worker = worker,

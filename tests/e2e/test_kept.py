@@ -72,7 +72,7 @@ def test_one_that_is_too_large_comes_out_in_parts(member, limits, storage):
                        "--out", "out.zip")
     sandbox = kept_id(result, "export_too_large")
     assert not (member.folder / "out.zip").exists()
-    output(member.cubby("export", sandbox, "out", "--path", "a"))
+    output(member.cubby("export", sandbox, "out", "--path", "/workspace/a"))
     output(member.cubby("export", sandbox, "out", "--exclude", "a"))
     assert [os.path.getsize(member.folder / f"out/{name}/f") for name in "ab"] == [700 << 10] * 2
     output(member.cubby("destroy", sandbox))
