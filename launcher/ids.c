@@ -44,7 +44,8 @@ void ids_act_as(uid_t id)
 	must(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "stay non-dumpable");
 }
 
-static int enter_and_cap(void *context)
+/* Moves this process into a new user namespace, as its owner. Returns 0 or an errno. */
+int ids_enter_namespace(void *context)
 {
 	const struct sandbox *sandbox = context;
 
@@ -56,29 +57,39 @@ static int enter_and_cap(void *context)
 	return 0;
 }
 
+/* Gives a child's namespace its ids, and returns it. A child's pid is safe until it is reaped. */
+static int map(int proc, pid_t child, uid_t uid, gid_t gid, uid_t first, unsigned count)
+{
+	auto_close int dir = fs_open_beneath(proc, must_format("%d", child), O_PATH, 0);
+
+	must(fs_write_text(dir, "uid_map", "%u %u %u", uid, first, count), "map user ids");
+	must(fs_write_text(dir, "gid_map", "%u %u %u", gid, first, count), "map group ids");
+	return must(openat(dir, "ns/user", O_RDONLY | O_CLOEXEC), "open the user namespace");
+}
+
 /* A helper makes the namespace and exits. Until it is reaped, /proc still leads to it. */
 static int make(const struct sandbox *sandbox, uid_t uid, gid_t gid, uid_t first, unsigned count)
 {
 	_Alignas(16) char stack[32 * KIB];
-	pid_t helper = must(clone(enter_and_cap, stack + sizeof stack,
+	pid_t helper = must(clone(ids_enter_namespace, stack + sizeof stack,
 				  CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, (void *)sandbox),
 			    "make a user namespace");
-	auto_close int dir = fs_open_beneath(sandbox->proc, must_format("%d", helper), O_PATH, 0);
+	int userns = map(sandbox->proc, helper, uid, gid, first, count);
 	siginfo_t end;
-	int userns;
 
-	must(fs_write_text(dir, "uid_map", "%u %u %u", uid, first, count), "make a user namespace");
-	must(fs_write_text(dir, "gid_map", "%u %u %u", gid, first, count), "map group ids");
-	userns = must(openat(dir, "ns/user", O_RDONLY | O_CLOEXEC), "open the user namespace");
 	must(waitid(P_PID, (id_t)helper, &end, WEXITED), "make a user namespace");
 	errno = end.si_status;
 	must(errno ? -1 : 0, "cap the user namespace");
 	return userns;
 }
 
-int ids_make_namespace(const struct sandbox *sandbox)
+/* The sandbox's namespace: init's, or with 0 a new one. */
+int ids_map_namespace(const struct sandbox *sandbox, pid_t init)
 {
-	return make(sandbox, 0, 0, ids_on_host(&sandbox->record, 0), IDS_EACH);
+	uid_t first = ids_on_host(&sandbox->record, 0);
+
+	return init ? map(sandbox->proc, init, 0, 0, first, IDS_EACH)
+		    : make(sandbox, 0, 0, first, IDS_EACH);
 }
 
 /* For an idmapped mount on which the sandbox's user is this one host user, and nobody else. */

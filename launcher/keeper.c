@@ -123,8 +123,6 @@ static void finish(struct sandbox *sandbox, bool keeping)
 		}
 		audit_event(sandbox, "keep", failed ? error_name(err.code) : "ok");
 	}
-	spawn_kill(sandbox->init);
-	spawn_kill(sandbox->worker);
 	if (!keeping) {
 		/* Only tells other launchers that this is worth waiting for. */
 		(void)!record_update(sandbox, RECORD__STATE__ENDING);

@@ -79,7 +79,8 @@ struct sandbox {
 	int proc;		     /* A procfs that nothing can have been mounted over. */
 	int records, volumes, audit; /* Folders. */
 	int record_fd, listener;
-	int userns, image, volume;
+	int userns, netns, image, volume;
+	pid_t net_helper;
 	int init, worker; /* Pidfds. */
 };
 
@@ -120,7 +121,8 @@ void cgroup_show(const struct sandbox *sandbox, int root);
 uid_t ids_owner(const Record *record);
 uid_t ids_on_host(const Record *record, uid_t inside);
 void ids_act_as(uid_t id);
-int ids_make_namespace(const struct sandbox *sandbox);
+int ids_enter_namespace(void *sandbox) must_check;
+int ids_map_namespace(const struct sandbox *sandbox, pid_t init);
 int ids_make_mapping(const struct sandbox *sandbox, uid_t uid, gid_t gid);
 
 /* mount.c */
@@ -135,11 +137,14 @@ int mount_point(int dir, const char *path, mode_t type);
 
 /* volume.c */
 void volume_create(struct sandbox *sandbox);
+void volume_lay_out(const struct sandbox *sandbox);
 void volume_reopen(struct sandbox *sandbox);
 int volume_put_to_rest(const struct sandbox *sandbox) must_check;
 
 /* network.c */
-void network_create(int proc);
+void network_begin(struct sandbox *sandbox);
+void network_await(const struct sandbox *sandbox);
+void network_enter(int netns, int proc);
 
 /* share.c */
 void share_prepare(const struct sandbox *sandbox, struct share *share);

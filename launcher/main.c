@@ -7,6 +7,7 @@ static struct sandbox sandbox = {
 	.record_fd = -1,
 	.listener = -1,
 	.userns = -1,
+	.netns = -1,
 	.image = -1,
 	.volume = -1,
 	.init = -1,
@@ -54,7 +55,7 @@ static void reopen(const char *id)
 		keeper_hand_over(&sandbox);
 		return;
 	}
-	sandbox.userns = ids_make_namespace(&sandbox);
+	sandbox.userns = ids_map_namespace(&sandbox, 0);
 	volume_reopen(&sandbox);
 	keeper_announce(&sandbox, -1);
 	keeper_serve(&sandbox);
@@ -84,6 +85,8 @@ int main(int argc, char **argv)
 				deadline_in(PATIENCE_MS));
 	if (!request)
 		die(ERR_INVALID_ARGUMENT, "the launcher cannot read its request: %m");
+	if (request->operation_case == REQUEST__OPERATION_CREATE)
+		network_begin(&sandbox);
 	if (policy_file_read(trust_open_policy(), &sandbox.plan.file, &err) < 0)
 		die(err.code, "%s", err.message);
 	plan_choose_tenant(&sandbox.plan, &sandbox.caller, request->tenant);

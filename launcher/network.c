@@ -7,6 +7,7 @@
 #include <linux/if.h>
 #include <linux/rtnetlink.h>
 #include <netlink/netlink.h>
+#include <sys/wait.h>
 
 #define LOOPBACK_INDEX 1
 
@@ -28,10 +29,41 @@ static void raise_loopback(void)
 	nl_socket_free(route);
 }
 
-/* Moves this process into the new namespace. */
-void network_create(int proc)
+/* It shares the keeper's memory and descriptors while both run, so it makes system calls only. */
+static int make_namespace(void *context)
 {
-	must(unshare(CLONE_NEWNET), "make a network namespace");
+	struct sandbox *sandbox = context;
+
+	if (unshare(CLONE_NEWNET) == 0)
+		sandbox->netns = openat(sandbox->proc, "self/ns/net", O_RDONLY | O_CLOEXEC);
+	return sandbox->netns < 0 ? errno : 0;
+}
+
+/*
+ * The namespace is the slowest thing to make and depends on nothing, so a helper makes it while the
+ * keeper reads the policy. It needs no record: it goes with the last descriptor.
+ */
+void network_begin(struct sandbox *sandbox)
+{
+	static _Alignas(16) char stack[16 * KIB];
+
+	sandbox->net_helper = must(clone(make_namespace, stack + sizeof stack,
+					 CLONE_VM | CLONE_FILES | SIGCHLD, sandbox),
+				   "make a network namespace");
+}
+
+void network_await(const struct sandbox *sandbox)
+{
+	siginfo_t end;
+
+	must(waitid(P_PID, (id_t)sandbox->net_helper, &end, WEXITED), "make a network namespace");
+	errno = end.si_status;
+	must(sandbox->netns, "make a network namespace");
+}
+
+void network_enter(int netns, int proc)
+{
+	must(setns(netns, CLONE_NEWNET), "enter the network namespace");
 	raise_loopback();
 	must(fs_write_text(proc, "sys/net/ipv4/ip_unprivileged_port_start", "0"),
 	     "open the low ports");

@@ -221,6 +221,7 @@ struct root root_begin(const struct sandbox *sandbox)
 		   MOUNT_READ_ONLY);
 	(void)mount_fixed_point(root.fd, ROOT_EMPTY_FILE, S_IFREG);
 	(void)mount_fixed_point(root.fd, ROOT_EMPTY_FOLDER, S_IFDIR);
+	(void)mount_fixed_point(root.fd, "/sys", S_IFDIR); /* Both processes add to it. */
 	return root;
 }
 
@@ -233,7 +234,7 @@ void root_add_system(const struct sandbox *sandbox, int root)
 	add_names(root, sandbox->plan.environment);
 	show_cpus(root, &sandbox->record);
 	add_dev(root, sandbox->plan.spec);
-	cgroup_show(sandbox, root);
+	ids_act_as(0);
 }
 
 static void add_volume_part(const struct sandbox *sandbox, const char *part, int root,

@@ -148,31 +148,34 @@ static uint64_t command_caps(const Record *record)
 	return record->uid == 0 ? ROOT_USER_CAPS : 0;
 }
 
-static void enter_user_namespace(int setup)
+/* Who adds the system to the root: the keeper, unless it has a disk to make, which takes longer. */
+static bool keeper_adds_system(const struct sandbox *sandbox)
 {
-	struct frame_fds userns = { 0 };
-
-	if (!frame_receive(setup, &reply__descriptor, 0, &userns, NO_DEADLINE) || userns.count != 1)
-		_exit(1);
-	must(setns(userns.fd[0], CLONE_NEWUSER), "enter the user namespace");
+	return sandbox->record.in_memory;
 }
 
 static _Noreturn void become_init(const struct sandbox *sandbox, const struct lines *lines,
 				  int root)
 {
 	bool piped_cores = pin_core_limit(sandbox->proc);
+	struct frame_fds netns = { 0 };
 
-	network_create(sandbox->proc);
 	limit_ipc(sandbox->proc, sandbox->plan.spec->memory);
 	must(sethostname(HOSTNAME, strlen(HOSTNAME)), "set the host name");
 	must(setdomainname("", 0), "clear the domain name");
 	root_add_proc(root);
+	if (!keeper_adds_system(sandbox))
+		root_add_system(sandbox, root);
+	if (!frame_receive(lines->setup[1], &reply__descriptor, 0, &netns, NO_DEADLINE) ||
+	    netns.count != 1)
+		_exit(1);
+	network_enter(netns.fd[0], sandbox->proc);
 	if (sandbox->cgroups.v2)
 		must(setns(sandbox->cgroups.namespace, CLONE_NEWCGROUP),
 		     "enter the cgroup namespace");
-	must(process_become(ids_owner(&sandbox->record)), "change ids");
+	errno = ids_enter_namespace((void *)sandbox);
+	must(errno ? -1 : 0, "make a user namespace");
 	leave_keyring();
-	enter_user_namespace(lines->setup[1]);
 	drop_privileges(lines, INIT_CAPS | command_caps(&sandbox->record)); /* No more privilege. */
 	add_filters(&sandbox->plan, piped_cores); /* Last: they deny calls used above. */
 	(void)execveat(root, &ROOT_INIT[1], (char *[]){ "cubby-init", NULL }, (char *[]){ NULL },
@@ -180,8 +183,15 @@ static _Noreturn void become_init(const struct sandbox *sandbox, const struct li
 	die(ERR_INTERNAL, "cannot run the sandbox's init: %m; run `cubby doctor`");
 }
 
+/* A child that has gone has left its own account of why, for await_exec(). */
+static void tell_child(int socket, const ProtobufCMessage *message, const struct frame_fds *fds)
+{
+	if (frame_send(socket, message, fds, deadline_in(PATIENCE_MS)) < 0 && errno != EPIPE)
+		must(-1, "set up the sandbox's init");
+}
+
 /* Queued before the caller has the channel, so init can trust its first message. */
-static int send_init_setup(const struct sandbox *sandbox, int channel)
+static void send_init_setup(const struct sandbox *sandbox, int channel)
 {
 	const struct cgroups *cgroups = &sandbox->cgroups;
 	struct frame_fds fds = { 1, { cgroups->oom_counter } };
@@ -196,13 +206,13 @@ static int send_init_setup(const struct sandbox *sandbox, int channel)
 	setup.cgroup_v2 = cgroups->v2;
 	for (size_t i = 0; i < cgroups->entries.count; i++)
 		fds.fd[fds.count++] = cgroups->entries.fd[i];
-	return frame_send(channel, &setup.base, &fds, deadline_in(PATIENCE_MS));
+	tell_child(channel, &setup.base, &fds);
 }
 
 /*
  * Returns the channel to init. Two processors share the work: the child confines itself and runs
- * init while the keeper builds the root. Init starts nothing before it has its setup message, which
- * is sent last.
+ * init while the keeper builds the root. Init has no command to run until the caller gets
+ * the channel, and by then the root is finished.
  */
 int spawn_init(struct sandbox *sandbox)
 {
@@ -211,30 +221,32 @@ int spawn_init(struct sandbox *sandbox)
 	const Reply go_on = REPLY__INIT;
 	struct root root;
 	struct error err;
+	pid_t child;
 
 	if (v2)
 		cgroup_create(sandbox);
 	root = root_begin(sandbox);
-	if (must(start(&lines,
-		       CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | (v2 ? 0 : CLONE_NEWCGROUP),
-		       sandbox->cgroups.init, &sandbox->init),
-		 "make the sandbox's namespaces") == 0)
+	child = must(start(&lines,
+			   CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | (v2 ? 0 : CLONE_NEWCGROUP),
+			   sandbox->cgroups.init, &sandbox->init),
+		     "make the sandbox's namespaces");
+	if (child == 0)
 		become_init(sandbox, &lines, root.fd);
-	sandbox->userns = ids_make_namespace(sandbox);
-	/* A child that has gone has left its own account of why. */
-	if (frame_send(lines.setup[0], &go_on.base, &(struct frame_fds){ 1, { sandbox->userns } },
-		       NO_DEADLINE) < 0 &&
-	    errno != EPIPE)
-		must(-1, "set up the sandbox's init");
 	if (!v2)
 		cgroup_create(sandbox);
+	network_await(sandbox);
+	tell_child(lines.setup[0], &go_on.base, &(struct frame_fds){ 1, { sandbox->netns } });
 	volume_create(sandbox);
-	root_add_system(sandbox, root.fd);
-	root_add_workspace(sandbox, root.fd);
+	if (keeper_adds_system(sandbox))
+		root_add_system(sandbox, root.fd);
+	cgroup_show(sandbox, root.fd);
 	if (await_exec(&lines, &err) < 0)
 		die(err.code, "%s", err.message);
+	sandbox->userns = ids_map_namespace(sandbox, child);
+	send_init_setup(sandbox, lines.channel[0]);
+	volume_lay_out(sandbox);
+	root_add_workspace(sandbox, root.fd);
 	root_finish(&root);
-	must(send_init_setup(sandbox, lines.channel[0]), "set up the sandbox's init");
 	return take_fd(&lines.channel[0]);
 }
 

@@ -111,11 +111,8 @@ static int attach_loop(int image, char device[32])
 	}
 }
 
-/* Files are stored under the sandbox's own ids, so an image suits any range of host ids. */
 static void mount_image(struct sandbox *sandbox, const char *mode)
 {
-	struct mount_attr idmap = { .attr_set = MOUNT_ATTR_IDMAP,
-				    .userns_fd = (uint64_t)sandbox->userns };
 	char device[32];
 	auto_close int loop = attach_loop(sandbox->image, device);
 
@@ -125,6 +122,14 @@ static void mount_image(struct sandbox *sandbox, const char *mode)
 			  "source=%s,%s,nodiscard,noinit_itable,no_prefetch_block_bitmaps,"
 			  "errors=remount-ro",
 			  device, mode);
+}
+
+/* Files are stored under the sandbox's own ids, so an image suits any range of host ids. */
+static void map_ids(const struct sandbox *sandbox)
+{
+	struct mount_attr idmap = { .attr_set = MOUNT_ATTR_IDMAP,
+				    .userns_fd = (uint64_t)sandbox->userns };
+
 	must(mount_setattr(sandbox->volume, "", AT_EMPTY_PATH, &idmap, sizeof idmap),
 	     "map the ids on the sandbox's disk");
 }
@@ -150,11 +155,13 @@ static void create_image(struct sandbox *sandbox)
 	mount_image(sandbox, "nobarrier,noauto_da_alloc");
 }
 
-static void lay_out(const struct sandbox *sandbox)
+void volume_lay_out(const struct sandbox *sandbox)
 {
 	const Template *template = sandbox->plan.template;
 	auto_close int workspace = -1;
 
+	if (!sandbox->record.in_memory)
+		map_ids(sandbox);
 	ids_act_as(ids_on_host(&sandbox->record, 0));
 	must(mkdirat(sandbox->volume, "tmp", 01777), "make /tmp");
 	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
@@ -175,7 +182,6 @@ void volume_create(struct sandbox *sandbox)
 					    record->disk, 1024 + record->disk / BYTES_PER_INODE);
 	else
 		create_image(sandbox);
-	lay_out(sandbox);
 }
 
 void volume_reopen(struct sandbox *sandbox)
@@ -188,6 +194,7 @@ void volume_reopen(struct sandbox *sandbox)
 	if (!S_ISREG(status.st_mode) || status.st_uid != 0 || (status.st_mode & 077))
 		die(ERR_INVALID_STATE, "the kept workspace's image is no longer root's alone");
 	mount_image(sandbox, "ro");
+	map_ids(sandbox);
 }
 
 /* Makes the image whole on the host's disk, and gives back the space that was only reserved. */

@@ -4,7 +4,8 @@
 #include "proto/frame.h"
 #include "proto/init.pb-c.h"
 
-#define PATIENCE_MS 10000 /* For the caller to finish or take one message. */
+#define MAX_MESSAGE (8 * MIB) /* Above the kernel's own limit on arguments and variables. */
+#define PATIENCE_MS 10000     /* For the caller to finish or take one message. */
 
 struct init {
 	const InitSetup *setup;
@@ -18,8 +19,12 @@ enum { INIT_OOM_COUNTER, INIT_CGROUPS };
 /* Tells the caller what failed, and exits. */
 _Noreturn void init_fail(const char *doing);
 
-/* Returns the command's pid. The new process sends the `started` event itself. */
-pid_t command_start(const struct init *init, const Exec *exec);
+/*
+ * Makes and confines the command's process ahead of time, and returns its pid. That process reads
+ * the caller's Exec message and answers it. It then writes the time-out, a uint64_t, to
+ * *ret_started, and from there on the channel is init's.
+ */
+pid_t command_prepare(const struct init *init, int *ret_started);
 
 /* Gives this process new standard streams, and returns their far ends. */
 int streams_replace(const Exec *exec, struct frame_fds *ret_outer) must_check;

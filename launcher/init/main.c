@@ -11,7 +11,6 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
-#define MAX_MESSAGE (8 * MIB) /* Above the kernel's own limit on arguments and variables. */
 #define EXIT_TIMEOUT 124
 
 static uint64_t count_oom_kills(const struct init *init)
@@ -44,9 +43,7 @@ static void pass_on_signal(pid_t command)
 
 	if (!request || request->operation_case != INIT_REQUEST__OPERATION_SIGNAL)
 		_exit(1); /* The caller has gone. */
-	/* Just after its start the command has no group of its own yet. */
-	if (kill(-command, (int)request->signal) < 0)
-		(void)kill(command, (int)request->signal);
+	(void)kill(-command, (int)request->signal);
 }
 
 /* Returns false on a time-out. */
@@ -102,36 +99,41 @@ static void describe_end(Exit *end, bool in_time, int status)
 		end->reason = EXIT__REASON__OUT_OF_MEMORY;
 }
 
-static int run(const struct init *init, const Exec *exec)
+static int run(const struct init *init, pid_t command, uint64_t timeout_ms)
 {
-	uint64_t limit_ms = init->setup->spec->command_timeout_ms, kills = count_oom_kills(init);
+	uint64_t limit_ms = init->setup->spec->command_timeout_ms;
 	int64_t started_ns = clock_ns(CLOCK_BOOTTIME), deadline;
 	InitEvent event = INIT_EVENT__INIT;
 	Exit end = EXIT__INIT;
 	int status = 0;
 	bool in_time;
 
-	if (exec->timeout_ms > 0 && exec->timeout_ms < limit_ms)
-		limit_ms = exec->timeout_ms;
+	if (timeout_ms > 0 && timeout_ms < limit_ms)
+		limit_ms = timeout_ms;
 	deadline = deadline_in((int64_t)limit_ms + 1); /* Deadlines round down. */
 	if (init->expiry < deadline)
 		deadline = init->expiry;
-	in_time = await_command(init, command_start(init, exec), deadline, &status);
+	in_time = await_command(init, command, deadline, &status);
 	end.wall_us = (uint64_t)(clock_ns(CLOCK_BOOTTIME) - started_ns) / 1000;
 	kill_the_rest();
-	end.oom_kills = count_oom_kills(init) - kills;
+	end.oom_kills = count_oom_kills(init);
 	end.lifetime_ended = !in_time && deadline == init->expiry;
 	describe_end(&end, in_time, status);
 	event.event_case = INIT_EVENT__EVENT_EXIT;
 	event.exit = &end;
-	return frame_send(CHANNEL_FD, &event.base, NULL, deadline_in(PATIENCE_MS)) < 0;
+	if (frame_send(CHANNEL_FD, &event.base, NULL, deadline_in(PATIENCE_MS)) < 0)
+		return 1;
+	/* Exiting takes the namespaces down, which is work best done once the caller has gone. */
+	return poll(&(struct pollfd){ CHANNEL_FD, POLLRDHUP }, 1, -1) < 0;
 }
 
 int main(void)
 {
 	struct init init = { 0 };
-	const InitRequest *request;
+	uint64_t timeout_ms;
 	sigset_t child_ended;
+	pid_t command;
+	int started;
 
 	/* Anywhere else, kill(-1) would reach processes that are not a sandbox's. */
 	if (getpid() != 1)
@@ -147,12 +149,8 @@ int main(void)
 	if (!init.setup || init.fds.count <= INIT_CGROUPS)
 		return 1;
 	init.expiry = deadline_in((int64_t)init.setup->spec->lifetime_ms);
-	request = frame_receive(CHANNEL_FD, &init_request__descriptor, MAX_MESSAGE, NULL,
-				NO_DEADLINE);
-	if (request &&
-	    (request->operation_case != INIT_REQUEST__OPERATION_EXEC || request->exec->n_argv == 0))
-		errno = EINVAL;
-	else if (request)
-		return run(&init, request->exec);
-	init_fail("read the command");
+	command = command_prepare(&init, &started);
+	return read(started, &timeout_ms, sizeof timeout_ms) == sizeof timeout_ms
+		       ? run(&init, command, timeout_ms)
+		       : 1;
 }
