@@ -1,0 +1,156 @@
+/*
+ * A caller's request, from its bytes to a plan, which must hold nothing that was not granted.
+ * The first byte chooses the caller. This file stands in for launcher/die.c.
+ */
+#include "launcher/launcher.h"
+
+#include <assert.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#define ALICE 1001
+#define BOB 1002
+#define STAFF 50
+
+/* A message's fields: the constant ones, then those given. */
+#define NEW(Type, type, ...) \
+	(&(Type){ .base = PROTOBUF_C_MESSAGE_INIT(&type##__descriptor), __VA_ARGS__ })
+#define LIST(field, Type, ...) \
+	.field = (Type[]){ __VA_ARGS__ }, .n_##field = ARRAY_LEN(((Type[]){ __VA_ARGS__ }))
+#define ENVIRONMENT(title) \
+	NEW(Environment, environment, .name = (title), .home = "/home/u", .workdir = "/srv/work")
+
+/* Only the tenant `wide`, and root, may use what is called "secret". */
+static Policy *policy = NEW(
+	Policy, policy,
+	LIST(specs, Spec *, NEW(Spec, spec, .name = "open"), NEW(Spec, spec, .name = "secret")),
+	LIST(environments, Environment *, ENVIRONMENT("open"), ENVIRONMENT("secret")),
+	LIST(host_folders, Folder *, NEW(Folder, folder, .name = "open")),
+	LIST(skills, Folder *, NEW(Folder, folder, .name = "open"),
+	     NEW(Folder, folder, .name = "secret")),
+	LIST(templates, Template *,
+	     NEW(Template, template, .name = "open", .spec = "open", .environment = "open",
+		 LIST(skills, char *, "open"),
+		 LIST(mounts, Mount *, NEW(Mount, mount, .folder = "open", .target = "/data/a"))),
+	     NEW(Template, template, .name = "secret", .spec = "secret", .environment = "secret")),
+	LIST(tenants, Tenant *,
+	     NEW(Tenant, tenant, .name = "narrow", LIST(uids, uint32_t, ALICE),
+		 LIST(gids, uint32_t, STAFF), LIST(specs, char *, "open"),
+		 LIST(environments, char *, "open"), LIST(templates, char *, "open"),
+		 LIST(skills, char *, "open")),
+	     NEW(Tenant, tenant, .name = "wide", LIST(uids, uint32_t, BOB),
+		 LIST(specs, char *, "secret"), LIST(environments, char *, "secret"),
+		 LIST(templates, char *, "secret"), LIST(skills, char *, "secret"))));
+
+static const struct caller callers[] = {
+	{ 0, 0 },	 { ALICE, ALICE }, { BOB, BOB, (gid_t[]){ STAFF }, 1 },
+	{ 1003, STAFF }, { 1004, 1004 },
+};
+
+static jmp_buf refused;
+
+/* The launcher frees none of these, since it exits. */
+static void *allocations[4 * (MAX_MOUNTS + MAX_SKILLS)];
+static size_t n_allocations;
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+void die(enum error_code code, const char *format, ...)
+{
+	struct error err;
+	va_list args;
+
+	va_start(args, format);
+	(void)vsnprintf(err.message, sizeof err.message, format, args);
+	va_end(args);
+	assert(code == ERR_INVALID_ARGUMENT || code == ERR_DENIED || code == ERR_NOT_FOUND);
+	longjmp(refused, 1);
+}
+
+int must(long result, const char *doing)
+{
+	assert(result >= 0 && doing);
+	return (int)result;
+}
+
+void *must_allocate(void *pointer)
+{
+	assert(pointer && n_allocations < ARRAY_LEN(allocations));
+	return allocations[n_allocations++] = pointer;
+}
+
+char *must_format(const char *format, ...)
+{
+	char *text = NULL;
+	va_list args;
+
+	va_start(args, format);
+	must(vasprintf(&text, format, args), "format a name");
+	va_end(args);
+	return must_allocate(text);
+}
+
+static void check_target(const char *target)
+{
+	static const char *const covered[] = { "/etc/passwd", "/proc/1",   "/usr/bin",	"/dev/null",
+					       "/tmp/file",   "/skills/x", "/home/u/x", ROOT_INIT };
+	const char *end = strchr(target, '\0');
+
+	assert(target[0] == '/' && end[-1] != '/' && end - target <= TARGET_MAX_LENGTH);
+	for (const char *slash = target; slash; slash = strchr(slash + 1, '/'))
+		assert(strspn(slash + 1, ".") < strcspn(slash + 1, "/") ||
+		       strcspn(slash + 1, "/") > 2);
+	for (size_t i = 0; i < ARRAY_LEN(covered); i++)
+		assert(!starts_with(covered[i], target) || covered[i][end - target] != '/' ||
+		       streq(target, "/home/u"));
+}
+
+static void check_plan(const struct plan *plan, const struct caller *caller)
+{
+	const bool trusted = policy->local_tenants || caller->uid == 0 || caller->uid == BOB;
+
+	assert(trusted || (caller->uid != 1004 && streq(plan->tenant.name, "narrow")));
+	assert(trusted ||
+	       (streq(plan->spec->name, "open") && streq(plan->environment->name, "open")));
+	assert(caller->uid == 0 || !streq(plan->tenant.name, "root"));
+	for (size_t i = 0; i < plan->n_shares; i++) {
+		const struct share *share = &plan->shares[i];
+
+		if (share->folder)
+			assert(!share->writable && (trusted || streq(share->folder->name, "open")));
+		else
+			check_target(share->target);
+		for (size_t j = 0; j < plan->n_shares; j++)
+			assert(i == j || !rule_path_within(share->target, plan->shares[j].target));
+	}
+}
+
+static void make_plan(const Request *request, const struct caller *caller)
+{
+	struct plan plan = { .file.policy = policy };
+	struct frame_fds loans = { 0 };
+
+	plan_choose_tenant(&plan, caller, request->tenant);
+	assert(rule_name_ok(plan.tenant.name));
+	if (request->operation_case != REQUEST__OPERATION_CREATE)
+		return;
+	while (loans.count < request->create->n_loans && loans.count < FRAME_MAX_FDS)
+		loans.fd[loans.count++] = -1;
+	plan_sandbox(&plan, request->create, &loans);
+	check_plan(&plan, caller);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	Request *const request = size > 0 ? request__unpack(NULL, size - 1, data + 1) : NULL;
+
+	if (!request)
+		return 0;
+	policy->local_tenants = data[0] >= 128;
+	if (setjmp(refused) == 0)
+		make_plan(request, &callers[data[0] % ARRAY_LEN(callers)]);
+	request__free_unpacked(request, NULL);
+	while (n_allocations > 0)
+		free(allocations[--n_allocations]);
+	return 0;
+}
