@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+import stepper
 from harness import (CGROUP_V2, STATE, assert_nothing_left, audit, cgroups, eventually, output,
                      read, refused, status)
 from probe import LIBC, attempt, call, exhaust, inside, script
@@ -254,11 +255,11 @@ def test_ids_are_not_reused_while_a_workspace_is_kept(member, limits):
     assert first != second
 
 
-def test_each_sandbox_has_a_session_keyring_of_its_own(member, root):
-    with running(member) as sandbox:
-        owner = status(sandbox.init)["Uid"].split()[0]
-        keys = output(root.host("cat", "/proc/keys", user=int(owner)))
-    assert re.search(rf" {owner} +{owner} keyring +_ses:", keys), keys
+def test_init_leaves_the_callers_session_keyring_for_a_new_one(member):
+    """The workload has no call with which to look at its keyring, so this watches init."""
+    join_unnamed = [1, 0]
+    steps = stepper.run(member, ["run", "--", "true"]).steps
+    assert [step.args[:2] for step in steps if step[:2] == ("init", "keyctl")] == [join_unnamed]
 
 
 def test_far_more_than_the_memory_limit_can_be_written_to_disk(member, limits):

@@ -89,6 +89,16 @@ def test_swapping_in_a_link_at_any_step_never_mounts_what_it_points_to(member, s
     assert 0 in statuses
 
 
+def test_a_guarded_name_that_is_a_link_is_pinned_and_never_followed(member):
+    member.write({"lent/.git/config": "", "canary/secret": "secret"})
+    (member.folder / "lent/.git/hooks").symlink_to(member.folder / "canary")
+    (member.folder / "lent/.bashrc").symlink_to(member.folder / "canary/secret")
+    member.own(member.folder)
+    result = member.sh("cat .bashrc .git/hooks/secret; rm .bashrc .git/hooks",
+                       "--mount", "lent:/workspace:rw")
+    assert result.stdout == "" and result.stderr.count("busy") == 2
+
+
 def test_the_mount_table_is_as_planned(caller, limits, storage):
     limits(f"storage: {storage}")
     table = mount_table(output(caller.sh("cat /proc/self/mountinfo", "--mount", ".:/data")))
@@ -166,14 +176,14 @@ def test_runtimes_can_read_the_processors_and_their_own_limits_and_no_more_of_sy
                             "1", "1", str(256 << 20), "99", "50000"]
 
 
-@pytest.mark.parametrize("setting, value", [("user/max_user_namespaces", "0"),
-                                            ("net/ipv4/ip_unprivileged_port_start", "0"),
-                                            ("kernel/msgmni", "17")])
-def test_a_mount_over_a_kernel_setting_does_not_divert_it(member, mount, setting, value):
-    member.write({"canary": "untouched"})
-    mount("--bind", member.folder / "canary", f"/proc/sys/{setting}")
-    assert output(member.sh(f"cat /proc/sys/{setting}")).strip() == value
-    assert (member.folder / "canary").read_text() == "untouched"
+def test_a_mount_over_the_kernels_settings_does_not_divert_them(member, mount):
+    settings = {"user/max_user_namespaces": "0", "net/ipv4/ip_unprivileged_port_start": "0",
+                "kernel/msgmni": "17"}
+    member.write(dict.fromkeys(settings, "untouched"))
+    mount("--bind", member.folder, "/proc/sys")
+    assert output(member.sh(f"cd /proc/sys; cat {' '.join(settings)}")).split() == [
+        *settings.values()]
+    assert {(member.folder / name).read_text() for name in settings} == {"untouched"}
 
 
 def test_a_mount_over_a_cgroups_setting_stops_the_start(member):
