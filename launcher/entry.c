@@ -129,6 +129,7 @@ void entry_take_over(struct sandbox *sandbox)
 	become_root(&sandbox->caller);
 	reset_inheritance();
 	leave_caller(&sandbox->cgroups);
+	network_begin(sandbox);
 	sandbox->proc = mount_new("proc", MOUNT_WRITABLE | MOUNT_ATTR_NOEXEC, "%s", "");
 	/* A workload that cannot be killed would hang at its memory limit. Only lowering is
 	 * refused. */

@@ -143,7 +143,7 @@ int volume_put_to_rest(const struct sandbox *sandbox) must_check;
 
 /* network.c */
 void network_begin(struct sandbox *sandbox);
-void network_await(const struct sandbox *sandbox);
+int network_await(struct sandbox *sandbox);
 void network_enter(int netns, int proc);
 
 /* share.c */
@@ -167,6 +167,7 @@ void root_add_workspace(const struct sandbox *sandbox, int root);
 void root_finish(struct root *root);
 
 /* spawn.c */
+void spawn_send_away(pid_t child);
 int spawn_init(struct sandbox *sandbox);
 int spawn_worker(struct sandbox *sandbox, bool writing, struct error *err) must_check;
 void spawn_kill(int pidfd);

@@ -85,8 +85,6 @@ int main(int argc, char **argv)
 				deadline_in(PATIENCE_MS));
 	if (!request)
 		die(ERR_INVALID_ARGUMENT, "the launcher cannot read its request: %m");
-	if (request->operation_case == REQUEST__OPERATION_CREATE)
-		network_begin(&sandbox);
 	if (policy_file_read(trust_open_policy(), &sandbox.plan.file, &err) < 0)
 		die(err.code, "%s", err.message);
 	plan_choose_tenant(&sandbox.plan, &sandbox.caller, request->tenant);

@@ -6,7 +6,9 @@
 
 #include <linux/if.h>
 #include <linux/rtnetlink.h>
+#include <linux/sockios.h>
 #include <netlink/netlink.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 
 #define LOOPBACK_INDEX 1
@@ -29,19 +31,22 @@ static void raise_loopback(void)
 	nl_socket_free(route);
 }
 
-/* It shares the keeper's memory and descriptors while both run, so it makes system calls only. */
+/*
+ * It shares the keeper's memory and descriptors while both run. So it makes only calls that do not
+ * fail on a working host, since even errno is shared; if one does, no sandbox is made.
+ */
 static int make_namespace(void *context)
 {
 	struct sandbox *sandbox = context;
 
 	if (unshare(CLONE_NEWNET) == 0)
-		sandbox->netns = openat(sandbox->proc, "self/ns/net", O_RDONLY | O_CLOEXEC);
+		sandbox->netns = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	return sandbox->netns < 0 ? errno : 0;
 }
 
 /*
- * The namespace is the slowest thing to make and depends on nothing, so a helper makes it while the
- * keeper reads the policy. It needs no record: it goes with the last descriptor.
+ * The namespace is the slowest thing to make and depends on nothing, so a helper starts on it
+ * before the request is even read. It needs no record: it goes with the socket that holds it.
  */
 void network_begin(struct sandbox *sandbox)
 {
@@ -50,15 +55,19 @@ void network_begin(struct sandbox *sandbox)
 	sandbox->net_helper = must(clone(make_namespace, stack + sizeof stack,
 					 CLONE_VM | CLONE_FILES | SIGCHLD, sandbox),
 				   "make a network namespace");
+	spawn_send_away(sandbox->net_helper);
 }
 
-void network_await(const struct sandbox *sandbox)
+/* Returns the namespace. */
+int network_await(struct sandbox *sandbox)
 {
+	auto_close int holder = -1;
 	siginfo_t end;
 
 	must(waitid(P_PID, (id_t)sandbox->net_helper, &end, WEXITED), "make a network namespace");
+	holder = take_fd(&sandbox->netns);
 	errno = end.si_status;
-	must(sandbox->netns, "make a network namespace");
+	return must(holder < 0 ? -1 : ioctl(holder, SIOCGSKNS), "make a network namespace");
 }
 
 void network_enter(int netns, int proc)

@@ -23,7 +23,7 @@ struct census {
 
 static Record *read_record(int fd)
 {
-	uint8_t packed[MAX_RECORD];
+	static uint8_t packed[MAX_RECORD];
 	int size = must(pread(fd, packed, sizeof packed, 0), "read a sandbox's record");
 	Record *record;
 
@@ -150,7 +150,7 @@ static const char *shortage(const struct plan *plan, const struct census *census
 
 /*
  * Programs size their worker pools by the processors that they may run on, so a sandbox gets as
- * many as its quota could keep busy: the least used, and among equals the one that is warm already.
+ * many as its quota could keep busy: the least used, and among equals not the keeper's own.
  */
 static void choose_cpus(Record *record, const struct census *census, uint32_t cpu_millis)
 {
@@ -163,7 +163,7 @@ static void choose_cpus(Record *record, const struct census *census, uint32_t cp
 		int best = -1;
 
 		for (int i = 0; i < CPU_SETSIZE; i++) {
-			int cpu = (here + i) % CPU_SETSIZE;
+			int cpu = (here + 1 + i) % CPU_SETSIZE;
 
 			if (CPU_ISSET(cpu, &unused) &&
 			    (best < 0 || census->cpu_users[cpu] < census->cpu_users[best]))

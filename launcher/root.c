@@ -94,22 +94,32 @@ static void add_file(int root, const char *path, const char *text)
 	must(fd < 0 ? -1 : fs_write_all(fd, text, strlen(text)), "write a file in the sandbox");
 }
 
+static int add_link(int root, const char *path, const char *target)
+{
+	if (symlinkat(target, root, path + 1) == 0)
+		return 0;
+	/* Its folder is missing. */
+	return unlinkat(root, mount_fixed_point(root, path, S_IFREG).path, 0) < 0
+		       ? -1
+		       : symlinkat(target, root, path + 1);
+}
+
 /* A symbolic link is copied, never followed. */
 static void add_host_path(int root, const char *path)
 {
 	char link[PATH_MAX] = "";
 	struct stat status;
-	struct place place;
 
 	if (lstat(path, &status) < 0) {
 		must(errno == ENOENT ? 0 : -1, "examine the host's system files");
 		return;
 	}
-	place = mount_fixed_point(root, path, S_ISDIR(status.st_mode) ? S_IFDIR : S_IFREG);
 	if (!S_ISLNK(status.st_mode))
-		mount_bind(ON_HOST(path), place, MOUNT_READ_ONLY);
-	else if (readlink(path, link, sizeof link - 1) < 0 || unlinkat(root, place.path, 0) < 0 ||
-		 symlinkat(link, root, place.path) < 0)
+		mount_bind(
+			ON_HOST(path),
+			mount_fixed_point(root, path, S_ISDIR(status.st_mode) ? S_IFDIR : S_IFREG),
+			MOUNT_READ_ONLY);
+	else if (readlink(path, link, sizeof link - 1) < 0 || add_link(root, path, link) < 0)
 		must(-1, "copy a link into the sandbox");
 }
 
@@ -253,11 +263,10 @@ void root_add_workspace(const struct sandbox *sandbox, int root)
 
 	/* Only an attached mount can be cloned. This place goes with the rest of the old root. */
 	mount_attach(sandbox->volume, ON_HOST(VOLUMES_DIR));
-	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
-	add_volume_part(sandbox, "tmp", root, "/tmp");
+	add_volume_part(sandbox, VOLUME_TMP, root, "/tmp");
 	if (!streq(plan->environment->home, workdir))
-		add_volume_part(sandbox, "home", root, plan->environment->home);
-	add_volume_part(sandbox, "workspace", root, workdir);
+		add_volume_part(sandbox, VOLUME_HOME, root, plan->environment->home);
+	add_volume_part(sandbox, VOLUME_WORKSPACE, root, workdir);
 	for (size_t i = 0; i < plan->template->n_read_only; i++) {
 		const char *path = must_format("%s/%s", workdir, plan->template->read_only[i]);
 		auto_close int folder = mount_point(root, path, S_IFDIR);

@@ -45,6 +45,21 @@ static void lines_done(struct lines *lines)
 
 #define auto_lines __attribute__((cleanup(lines_done)))
 
+/* A new process often waits behind its parent, though other processors idle. This is only a hint.
+ */
+void spawn_send_away(pid_t child)
+{
+	int here = sched_getcpu();
+	cpu_set_t others;
+
+	if (here < 0 || sched_getaffinity(0, sizeof others, &others) < 0)
+		return;
+	CPU_CLR(here, &others);
+	(void)sched_setaffinity(child, sizeof others, &others);
+	CPU_SET(here, &others);
+	(void)sched_setaffinity(child, sizeof others, &others);
+}
+
 /* Returns in both processes, like fork(). */
 static pid_t start(struct lines *lines, uint64_t flags, int cgroup, int *ret_pidfd)
 {
@@ -111,7 +126,11 @@ static void limit_ipc(int proc, uint64_t memory)
 	must(fs_write_text(proc, "sys/kernel/sem", "256 4096 128 128"), "limit semaphores");
 }
 
-/* Where the host hands core dumps to a program, the one limit that stops them is exactly 1. */
+/*
+ * Where the host pipes core dumps to a program, the one limit that stops them is exactly 1. To a
+ * socket the kernel sends them regardless, and that limit can only ask the receiver to store
+ * nothing.
+ */
 static bool pin_core_limit(int proc)
 {
 	char pattern[256];
@@ -219,6 +238,7 @@ int spawn_init(struct sandbox *sandbox)
 	auto_lines struct lines lines = { { -1, -1 }, { -1, -1 } };
 	const bool v2 = sandbox->cgroups.v2;
 	const Reply go_on = REPLY__INIT;
+	auto_fds struct frame_fds netns = { 1, { -1 } };
 	struct root root;
 	struct error err;
 	pid_t child;
@@ -232,10 +252,11 @@ int spawn_init(struct sandbox *sandbox)
 		     "make the sandbox's namespaces");
 	if (child == 0)
 		become_init(sandbox, &lines, root.fd);
+	spawn_send_away(child);
 	if (!v2)
 		cgroup_create(sandbox);
-	network_await(sandbox);
-	tell_child(lines.setup[0], &go_on.base, &(struct frame_fds){ 1, { sandbox->netns } });
+	netns.fd[0] = network_await(sandbox);
+	tell_child(lines.setup[0], &go_on.base, &netns);
 	volume_create(sandbox);
 	if (keeper_adds_system(sandbox))
 		root_add_system(sandbox, root.fd);
@@ -273,7 +294,7 @@ int spawn_worker(struct sandbox *sandbox, bool writing, struct error *err)
 {
 	const struct cgroups *cgroups = &sandbox->cgroups;
 	auto_lines struct lines lines = { { -1, -1 }, { -1, -1 } };
-	auto_close int workspace = fs_open_beneath(sandbox->volume, "workspace", O_RDONLY, 0);
+	auto_close int workspace = fs_open_beneath(sandbox->volume, VOLUME_WORKSPACE, O_RDONLY, 0);
 	/* A tmpfs charges its pages to whoever writes them. */
 	bool in_cgroup = writing && sandbox->record.in_memory;
 	FilesSetup setup = FILES_SETUP__INIT;

@@ -77,11 +77,16 @@ static void format(int image, const struct policy_file *file, uint64_t size)
 static void check_direct_io(int loop, int image)
 {
 	struct loop_info64 info;
+	struct statx file = { 0 };
 	struct statfs host;
 
 	must(ioctl(loop, LOOP_GET_STATUS64, &info), "check the loop device");
 	must(fstatfs(image, &host), "measure the host's disk");
-	if (!(info.lo_flags & LO_FLAGS_DIRECT_IO) && host.f_type != TMPFS_MAGIC)
+	must(statx(image, "", AT_EMPTY_PATH, STATX_DIOALIGN, &file), "examine the sandbox's disk");
+	/* With data=journal, ext4 takes the flag and buffers all the same. */
+	if (host.f_type != TMPFS_MAGIC &&
+	    (!(info.lo_flags & LO_FLAGS_DIRECT_IO) ||
+	     ((file.stx_mask & STATX_DIOALIGN) && file.stx_dio_offset_align == 0)))
 		unfit_filesystem("do direct I/O");
 }
 
@@ -155,6 +160,18 @@ static void create_image(struct sandbox *sandbox)
 	mount_image(sandbox, "nobarrier,noauto_da_alloc");
 }
 
+/* A blank image has these already. */
+static void add_part(const struct sandbox *sandbox, const char *name, uid_t owner, mode_t mode)
+{
+	uid_t id = ids_on_host(&sandbox->record, owner);
+
+	if ((sandbox->record.in_memory && mkdirat(sandbox->volume, name, 0) < 0) ||
+	    fchownat(sandbox->volume, name, id, id, 0) < 0 ||
+	    fchmodat(sandbox->volume, name, mode, 0) < 0)
+		must(-1, "lay out the sandbox's disk");
+}
+
+/* From here on the keeper makes files as the sandbox's user. */
 void volume_lay_out(const struct sandbox *sandbox)
 {
 	const Template *template = sandbox->plan.template;
@@ -162,14 +179,13 @@ void volume_lay_out(const struct sandbox *sandbox)
 
 	if (!sandbox->record.in_memory)
 		map_ids(sandbox);
-	ids_act_as(ids_on_host(&sandbox->record, 0));
-	must(mkdirat(sandbox->volume, "tmp", 01777), "make /tmp");
 	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
-	must(mkdirat(sandbox->volume, "home", 0755), "make the home folder");
-	workspace = mount_point(sandbox->volume, "workspace", S_IFDIR);
+	add_part(sandbox, VOLUME_TMP, 0, 01777);
+	add_part(sandbox, VOLUME_HOME, sandbox->record.uid, 0755);
+	add_part(sandbox, VOLUME_WORKSPACE, sandbox->record.uid, 0755);
+	workspace = mount_point(sandbox->volume, VOLUME_WORKSPACE, S_IFDIR);
 	for (size_t i = 0; i < template->n_layout; i++)
 		(void)close(mount_point(workspace, template->layout[i], S_IFDIR));
-	ids_act_as(0);
 }
 
 void volume_create(struct sandbox *sandbox)

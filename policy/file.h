@@ -1,6 +1,6 @@
 /*
- * The compiled policy file: a header, a Policy message, the blocks of its blank volumes, and last the
- * text that it was compiled from.
+ * The compiled policy file: a header, a Policy message, the blocks of its blank volumes, and last
+ * the text that it was compiled from.
  */
 #pragma once
 
@@ -10,6 +10,11 @@
 #define POLICY_MAGIC "CUBBYPOL"
 #define POLICY_FORMAT 1
 #define POLICY_MAX_MESSAGE (64 * MIB)
+
+/* The folders at the top of every volume. */
+#define VOLUME_TMP "tmp"
+#define VOLUME_HOME "home"
+#define VOLUME_WORKSPACE "workspace"
 
 /* Numbers are little-endian. The two sizes account for every byte after the header. */
 struct policy_header {

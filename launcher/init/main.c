@@ -121,10 +121,7 @@ static int run(const struct init *init, pid_t command, uint64_t timeout_ms)
 	describe_end(&end, in_time, status);
 	event.event_case = INIT_EVENT__EVENT_EXIT;
 	event.exit = &end;
-	if (frame_send(CHANNEL_FD, &event.base, NULL, deadline_in(PATIENCE_MS)) < 0)
-		return 1;
-	/* Exiting takes the namespaces down, which is work best done once the caller has gone. */
-	return poll(&(struct pollfd){ CHANNEL_FD, POLLRDHUP }, 1, -1) < 0;
+	return frame_send(CHANNEL_FD, &event.base, NULL, deadline_in(PATIENCE_MS)) < 0;
 }
 
 int main(void)

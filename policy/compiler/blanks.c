@@ -1,11 +1,14 @@
 #include "policy/compiler/blanks.h"
 
 #include "common/fs.h"
+#include "common/paths.h"
+#include "policy/file.h"
 #include "policy/units.h"
 
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #define BLOCK 4096
@@ -24,7 +27,8 @@
 	"ext_attr,extra_isize,large_file,huge_file"
 /* Keeps the bitmaps of 32 GiB side by side, so that a large volume too takes few writes. */
 #define FLEX_GROUPS "-G256"
-#define EXTENDED "num_backup_sb=0,assume_storage_prezeroed=1,root_owner=0:0"
+#define EXTENDED "num_backup_sb=0,assume_storage_prezeroed=1,root_owner=0:0,no_copy_xattrs"
+#define SKELETON_DIR STATE_DIR "/skeleton"
 
 /* The image is the child's standard input, so it never has a name that could be left behind. */
 static _Noreturn void exec_mkfs(int image, int messages, uint64_t size)
@@ -41,17 +45,32 @@ static _Noreturn void exec_mkfs(int image, int messages, uint64_t size)
 		_exit(126);
 	for (size_t i = 0; i < ARRAY_LEN(programs); i++)
 		(void)execle(programs[i], "mkfs.ext4", "-qF", "-Tdefault", "-b4096", "-I256", "-m0",
-			     FLEX_GROUPS, "-N", inodes, "-O", FEATURES, "-E", EXTENDED,
-			     "/proc/self/fd/0", NULL, environment);
+			     FLEX_GROUPS, "-N", inodes, "-O", FEATURES, "-E", EXTENDED, "-d",
+			     SKELETON_DIR, "/proc/self/fd/0", NULL, environment);
 	(void)dprintf(STDERR_FILENO, "it cannot be started; install e2fsprogs 1.47 or newer");
 	_exit(127);
+}
+
+/* Making these at each start would cost as much as mounting the volume. */
+static int make_skeleton(void)
+{
+	static const char *const folders[] = { SKELETON_DIR, SKELETON_DIR "/" VOLUME_TMP,
+					       SKELETON_DIR "/" VOLUME_HOME,
+					       SKELETON_DIR "/" VOLUME_WORKSPACE };
+
+	for (size_t i = 0; i < ARRAY_LEN(folders); i++)
+		if (mkdir(folders[i], 0755) < 0 && errno != EEXIST)
+			return -1;
+	return 0;
 }
 
 static int format_image(int image, uint64_t size, struct error *err)
 {
 	auto_close int messages = memfd_create("messages", MFD_CLOEXEC);
 	char said[512] = "", size_text[UNITS_TEXT];
-	pid_t child = messages < 0 || ftruncate(image, (off_t)size) < 0 ? -1 : fork();
+	pid_t child = messages < 0 || make_skeleton() < 0 || ftruncate(image, (off_t)size) < 0
+			      ? -1
+			      : fork();
 	int status = 0;
 
 	if (child == 0)

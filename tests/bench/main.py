@@ -28,6 +28,13 @@ templates:
 """
 
 
+def leave_overlays() -> None:
+    """Real hosts have these on a plain filesystem, not on the private host's layers."""
+    for number, path in enumerate(("/etc", "/usr/local/libexec/cubby", CUBBY)):
+        subprocess.run(["cp", "-a", path, SCRATCH / f"copy{number}"], check=True)
+        subprocess.run(["mount", "--bind", SCRATCH / f"copy{number}", path], check=True)
+
+
 def main() -> None:
     chosen = sys.argv[1:] or list(PARTS)
     if not set(chosen) <= set(PARTS):
@@ -35,6 +42,7 @@ def main() -> None:
     (SCRATCH / "policy.yaml").write_text(POLICY)
     subprocess.run([CUBBY, "policy", "apply", SCRATCH / "policy.yaml"], check=True,
                    stdout=subprocess.DEVNULL)
+    leave_overlays()
     peers.stay_inside_own_cgroups()
     versions = [subprocess.check_output([peer, "--version"], text=True).splitlines()[0]
                 for peer in ("bwrap", "crun", "tar")]

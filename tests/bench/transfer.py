@@ -42,7 +42,8 @@ def fresh_filesystem(storage: str) -> Iterator[Path]:
     """A tmpfs, or ext4 with no journal on a direct-I/O loop device, like a workspace's."""
     image, place = SCRATCH / "peer.img", SCRATCH / "peer"
     script = """fallocate -l 2G "$1"
-        mkfs.ext4 -q -b 4096 -i 8192 -m0 -O ^has_journal -E nodiscard,assume_storage_prezeroed=1 "$1"
+        mkfs.ext4 -q -b 4096 -i 8192 -m0 -O ^has_journal \\
+            -E nodiscard,assume_storage_prezeroed=1 "$1"
         loop=$(losetup --find --show --direct-io=on --sector-size 4096 "$1")
         mount -o noatime,nobarrier,noinit_itable "$loop" "$2"; losetup -d "$loop"; rm "$1" """
     place.mkdir(exist_ok=True)

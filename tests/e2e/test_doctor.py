@@ -47,7 +47,8 @@ def test_it_names_a_wrong_mode(member, chmod, path, mode, advice):
 
 
 def test_it_notices_no_new_privs(member):
-    assert "NoNewPrivileges" in failures(member.host("setpriv", "--no-new-privs", "cubby", "doctor"))
+    result = member.host("setpriv", "--no-new-privs", "cubby", "doctor")
+    assert "NoNewPrivileges" in failures(result)
 
 
 def test_it_notices_a_missing_policy(member):

@@ -248,8 +248,8 @@ def test_home_tmp_and_shm_are_writable_and_never_exported(member, limits, storag
 def test_an_environment_names_the_user_and_the_workspace(member, limits, environment, expected):
     limits(environment=environment)
     member.write({"src/f": "in\n"})
-    result = member.sh("echo $(whoami) $(id -u $USER) ~ $PWD; echo out >>$CUBBY_WORKSPACE/f; touch ~/g",
-                       "--in", "src", "--out", "out")
+    result = member.sh("""echo $(whoami) $(id -u $USER) ~ $PWD
+        echo out >>$CUBBY_WORKSPACE/f; touch ~/g""", "--in", "src", "--out", "out")
     assert output(result).strip() == expected
     assert (member.folder / "out/f").read_text() == "in\nout\n"
 

@@ -10,13 +10,13 @@ from harness import TOP, output
 PYTHON = {
     "shared memory": ("import multiprocessing; print(multiprocessing.Pool(2).map(abs, [-1, -2]))",
                       "[1, 2]"),
-    "own names": ("import socket as s; print(*map(s.gethostbyname, ['localhost', s.gethostname()]))",
+    "own names": ("from socket import *; print(*map(gethostbyname, ['localhost', gethostname()]))",
                   "127.0.0.1 127.0.0.1"),
     "threads": ("import asyncio, time; print(asyncio.run(asyncio.to_thread(time.sleep, 0.1)))",
                 "None"),
     "terminals": ("import os; print(*map(os.isatty, os.openpty()))", "True True"),
     "pool sizes": ("import os; print(os.cpu_count(), len(os.sched_getaffinity(0)))", "1 1"),
-    "databases": ("import sqlite3; print(*sqlite3.connect('d').execute('pragma journal_mode=wal'))",
+    "databases": ("from sqlite3 import *; print(*connect('d').execute('pragma journal_mode=wal'))",
                   "('wal',)"),
     "well-known names": ("import socket, mimetypes; print(socket.getservbyname('http'),"
                          "mimetypes.guess_type('a.json')[0])", "80 application/json"),
@@ -85,7 +85,8 @@ def test_standard_input_can_be_reopened(caller):
 def test_memory_means_memory_not_address_space(member, limits):
     limits("memory: 512MiB")
     assert output(member.cubby("run", "node", "-e", """
-        const server = http.createServer((_, reply) => reply.end()).listen(0, "127.0.0.1", async () => {
+        const server = http.createServer((_, reply) => reply.end());
+        server.listen(0, "127.0.0.1", async () => {
             console.log((await fetch(`http://127.0.0.1:${server.address().port}`)).status);
             process.exit();
         })""")) == "200\n"
@@ -108,8 +109,8 @@ def test_debuggers(member):
 
 def test_sanitizers(member):
     member.write({"src/faulty.c": FAULTY})
-    result = member.sh("cc -g -fsanitize=address,undefined faulty.c; ./a.out overflow; ./a.out leak",
-                       "--in", "src")
+    result = member.sh("""cc -g -fsanitize=address,undefined faulty.c
+        ./a.out overflow; ./a.out leak""", "--in", "src")
     assert "heap-buffer-overflow" in result.stderr and "detected memory leaks" in result.stderr
 
 
