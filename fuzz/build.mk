@@ -9,12 +9,12 @@ $(BUILD)/fuzzers/%: $(BUILD)/obj/fuzz/%.o $(BUILD)/libcubby.a
 
 .PHONY: fuzz test-fuzz run-fuzzers
 fuzz:
-	@$(FUZZ_MAKE) run-fuzzers FUZZ_FLAGS='-max_total_time=$(FUZZ_SECONDS)' FUZZ_CORPUS=corpus
+	+@$(FUZZ_MAKE) run-fuzzers FUZZ_FLAGS='-max_total_time=$(FUZZ_SECONDS)' FUZZ_CORPUS=corpus
 
 # The seeds, and a short search from them that is the same each time.
 test-fuzz:
 	@rm -rf $(BUILD)/fuzz/replay
-	@$(FUZZ_MAKE) run-fuzzers FUZZ_FLAGS='-seed=1 -runs=2000' FUZZ_CORPUS=replay
+	+@$(FUZZ_MAKE) run-fuzzers FUZZ_FLAGS='-seed=1 -runs=2000' FUZZ_CORPUS=replay
 
 run-fuzzers: $(filter $(BUILD)/fuzzers/$(ONLY),$(FUZZERS))
 	@set -e; for fuzzer in $^; do \

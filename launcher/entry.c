@@ -71,7 +71,7 @@ static void become_root(struct caller *caller)
 static void reset_limits(void)
 {
 	for (unsigned resource = 0; resource < ARRAY_LEN(limits); resource++) {
-		struct rlimit limit;
+		struct rlimit limit = { 0 };
 
 		if (setrlimit(resource, &limits[resource]) == 0)
 			continue;

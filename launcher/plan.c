@@ -21,12 +21,11 @@ static char *local_name(uid_t uid, const char *name)
 	const struct passwd *user;
 	char *found = NULL;
 
-	must(users ? 0 : -1, "read the list of users");
-	while (!found && (user = fgetpwent(users)))
+	while (users && !found && (user = fgetpwent(users)))
 		if ((name ? streq(user->pw_name, name) : user->pw_uid == uid) &&
 		    rule_name_ok(user->pw_name) && user->pw_name[0] > '9')
 			found = must_format("%s", user->pw_name);
-	must(ferror(users) || fclose(users) ? -1 : 0, "read the list of users");
+	must(!users || ferror(users) || fclose(users) ? -1 : 0, "read the list of users");
 	if (found || !name)
 		return found ? found : must_format("%u", uid);
 	return name[strspn(name, "0123456789")] == '\0' ? (char *)name : NULL;

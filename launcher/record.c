@@ -233,7 +233,8 @@ bool record_find_kept(struct sandbox *sandbox, const char *id)
 	if (strlen(id) == ID_LENGTH && rule_name_ok(id))
 		fd = fs_open_beneath(sandbox->records, id, O_RDWR, 0);
 	record = fd < 0 ? NULL : read_record(fd);
-	if (!record || !(admin || streq(record->tenant, sandbox->plan.tenant.name)))
+	if (!record || (record->state != RECORD__STATE__LIVE && !still_kept(record)) ||
+	    !(admin || streq(record->tenant, sandbox->plan.tenant.name)))
 		die(ERR_NOT_FOUND, "there is no workspace \"%.80s\"; its retention may have ended",
 		    id);
 	if (record->version != RECORD_VERSION)

@@ -122,7 +122,7 @@ static int receive_exactly(int socket, void *data, size_t size, struct frame_fds
 			errno = ECONNRESET;
 		if (n <= 0 && await(socket, POLLIN, deadline) < 0)
 			return -1;
-		if (n > 0 && packet.msg_control)
+		if (n > 0 && fds && done == 0)
 			collect_fds(&packet, fds);
 		if (n > 0)
 			done += (size_t)n;

@@ -65,6 +65,9 @@ static bool await_command(const struct init *init, pid_t command, int64_t deadli
 /* One kill(-1) is atomic against fork(), and every orphan becomes a child of PID 1. */
 static void kill_the_rest(void)
 {
+	if (waitpid(-1, NULL, WNOHANG | __WALL) < 0)
+		return; /* None is left, so spare the kernel a walk over all the host's processes.
+			 */
 	(void)kill(-1, SIGKILL);
 	while (waitpid(-1, NULL, __WALL) > 0)
 		continue;

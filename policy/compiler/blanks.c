@@ -1,7 +1,6 @@
 #include "policy/compiler/blanks.h"
 
 #include "common/fs.h"
-#include "common/paths.h"
 #include "policy/file.h"
 #include "policy/units.h"
 
@@ -28,10 +27,9 @@
 /* Keeps the bitmaps of 32 GiB side by side, so that a large volume too takes few writes. */
 #define FLEX_GROUPS "-G256"
 #define EXTENDED "num_backup_sb=0,assume_storage_prezeroed=1,root_owner=0:0,no_copy_xattrs"
-#define SKELETON_DIR STATE_DIR "/skeleton"
 
 /* The image is the child's standard input, so it never has a name that could be left behind. */
-static _Noreturn void exec_mkfs(int image, int messages, uint64_t size)
+static _Noreturn void exec_mkfs(int image, int messages, uint64_t size, const char *skeleton)
 {
 	static const char *const programs[] = { "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4",
 						"/usr/bin/mkfs.ext4" };
@@ -46,35 +44,20 @@ static _Noreturn void exec_mkfs(int image, int messages, uint64_t size)
 	for (size_t i = 0; i < ARRAY_LEN(programs); i++)
 		(void)execle(programs[i], "mkfs.ext4", "-qF", "-Tdefault", "-b4096", "-I256", "-m0",
 			     FLEX_GROUPS, "-N", inodes, "-O", FEATURES, "-E", EXTENDED, "-d",
-			     SKELETON_DIR, "/proc/self/fd/0", NULL, environment);
+			     skeleton, "/proc/self/fd/0", NULL, environment);
 	(void)dprintf(STDERR_FILENO, "it cannot be started; install e2fsprogs 1.47 or newer");
 	_exit(127);
 }
 
-/* Making these at each start would cost as much as mounting the volume. */
-static int make_skeleton(void)
-{
-	static const char *const folders[] = { SKELETON_DIR, SKELETON_DIR "/" VOLUME_TMP,
-					       SKELETON_DIR "/" VOLUME_HOME,
-					       SKELETON_DIR "/" VOLUME_WORKSPACE };
-
-	for (size_t i = 0; i < ARRAY_LEN(folders); i++)
-		if (mkdir(folders[i], 0755) < 0 && errno != EEXIST)
-			return -1;
-	return 0;
-}
-
-static int format_image(int image, uint64_t size, struct error *err)
+static int format_image(int image, uint64_t size, const char *skeleton, struct error *err)
 {
 	auto_close int messages = memfd_create("messages", MFD_CLOEXEC);
 	char said[512] = "", size_text[UNITS_TEXT];
-	pid_t child = messages < 0 || make_skeleton() < 0 || ftruncate(image, (off_t)size) < 0
-			      ? -1
-			      : fork();
+	pid_t child = messages < 0 || ftruncate(image, (off_t)size) < 0 ? -1 : fork();
 	int status = 0;
 
 	if (child == 0)
-		exec_mkfs(image, messages, size);
+		exec_mkfs(image, messages, size, skeleton);
 	if (child < 0 || waitpid(child, &status, 0) < 0 ||
 	    pread(messages, said, sizeof said - 1, 0) < 0)
 		return fail(err, ERR_INTERNAL, "make a blank volume: %m");
@@ -84,6 +67,26 @@ static int format_image(int image, uint64_t size, struct error *err)
 		*end = ' ';
 	return fail(err, ERR_UNAVAILABLE, "mkfs.ext4 failed on a volume of %s: %s",
 		    units_format_size(size, size_text), said);
+}
+
+/* The top folders come with the image: making them would cost each start as much as mounting it. */
+static int format_with_folders(int image, uint64_t size, struct error *err)
+{
+	static const char *const folders[] = { VOLUME_TMP, VOLUME_HOME, VOLUME_WORKSPACE };
+	char skeleton[] = "/tmp/cubby-blank.XXXXXX";
+	auto_close int dir = mkdtemp(skeleton) ? open(skeleton, O_PATH | O_CLOEXEC) : -1;
+	size_t made = 0;
+	int result;
+
+	while (dir >= 0 && made < ARRAY_LEN(folders) && mkdirat(dir, folders[made], 0700) == 0)
+		made++;
+	result = made == ARRAY_LEN(folders)
+			 ? format_image(image, size, skeleton, err)
+			 : fail(err, ERR_UNAVAILABLE, "cannot make a folder in /tmp: %m");
+	while (made > 0)
+		(void)unlinkat(dir, folders[--made], AT_REMOVEDIR);
+	(void)rmdir(skeleton);
+	return result;
 }
 
 static int add_block(struct arena *arena, Blank *blank, uint64_t offset, const char *block,
@@ -115,7 +118,7 @@ static int make_blank(struct arena *arena, Blank *blank, FILE *data, struct erro
 
 	if (image < 0)
 		return fail(err, ERR_INTERNAL, "make a blank volume: %m");
-	if (format_image(image, blank->size, err) < 0)
+	if (format_with_folders(image, blank->size, err) < 0)
 		return -1;
 	for (; (offset = lseek(image, offset, SEEK_DATA)) >= 0; offset += BLOCK)
 		if (pread(image, block, BLOCK, offset) != BLOCK ||

@@ -57,6 +57,7 @@ int variables_build(struct variables *ret, const SandboxInfo *info, char *const 
 		{ "TERM", terminal },
 	};
 
+	ret->count = 0;
 	ret->list = calloc(ARRAY_LEN(own) + info->n_variables + n_given, sizeof *ret->list);
 	if (!ret->list)
 		return fail(err, ERR_UNAVAILABLE, "out of memory");

@@ -158,6 +158,8 @@ def may_fail(step):
     return (step.name in HARMLESS or step[:2] in (
         ("launcher", "setsid"),  # It forks, and tries again.
         ("init", "pread64"), ("command", "rt_sigprocmask"))
+        # Sending a child to another processor is only a hint.
+        or step.role == "launcher" and step.name.startswith("sched_") and "affinity" in step.name
         or step.name == "flock" and step.args[1] == fcntl.LOCK_UN
         or step.name == "fallocate" and step.args[1] != 0)
 
