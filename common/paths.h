@@ -6,6 +6,7 @@
 #define LAUNCHER_PATH LIBEXEC_DIR "/cubby-launcher"
 #define INIT_PATH LIBEXEC_DIR "/cubby-init"
 #define FILES_PATH LIBEXEC_DIR "/cubby-files"
+#define EGRESS_PATH LIBEXEC_DIR "/cubby-egress"
 #define COMPILER_PATH LIBEXEC_DIR "/cubby-policy"
 
 #define POLICY_DIR "/etc/cubby"

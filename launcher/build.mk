@@ -2,13 +2,13 @@
 PROGRAMS += $(BUILD)/cubby-launcher $(BUILD)/cubby-init
 $(BUILD)/cubby-launcher: $(call objects,$(BASE) $(wildcard launcher/*.c) common/caps.c \
 	common/process.c policy/file.c policy/rules.c \
-	$(addprefix proto/,files.proto init.proto launcher.proto policy.proto record.proto))
+	$(addprefix proto/,files.proto init.proto launcher.proto network.proto policy.proto record.proto))
 $(BUILD)/cubby-launcher: LIBS := -lcap-ng -lnl-3
 $(BUILD)/cubby-launcher: LINKAGE := $(STATIC)
 
 # Always static: a sandbox's root need not hold a C library that suits it.
 $(BUILD)/cubby-init: $(call objects,$(BASE) $(wildcard launcher/init/*.c) common/caps.c \
-	common/process.c common/text.c proto/init.proto proto/policy.proto)
+	common/process.c common/text.c proto/init.proto proto/network.proto proto/policy.proto)
 $(BUILD)/cubby-init: LIBS := -lcap-ng
 $(BUILD)/cubby-init: LINKAGE := $(ALWAYS_STATIC)
 

@@ -1,7 +1,7 @@
 PROGRAMS += $(BUILD)/cubby
 $(BUILD)/cubby: $(call objects,$(BASE) $(wildcard supervisor/cli/*.c supervisor/sandbox/*.c) \
 	common/text.c policy/rules.c policy/units.c \
-	$(addprefix proto/,files.proto init.proto launcher.proto policy.proto record.proto))
+	$(addprefix proto/,files.proto init.proto launcher.proto network.proto policy.proto record.proto))
 $(BUILD)/cubby: LIBS := -lnettle
 $(BUILD)/cubby: LINKAGE := $(STATIC)
 

@@ -1,6 +1,7 @@
 """bubblewrap and crun, set up to isolate as much as Cubby does."""
 
 import base64
+import importlib
 import itertools
 import json
 import os
@@ -56,11 +57,13 @@ def remove_cgroups() -> None:
 
 
 def cubby_filter() -> bytes:
-    subprocess.run(["protoc", f"--python_out={SCRATCH}", "proto/policy.proto"], check=True)
-    sys.path.insert(0, str(SCRATCH / "proto"))
+    subprocess.run(["protoc", f"--python_out={SCRATCH}", "proto/policy.proto",
+                    "proto/network.proto"], check=True)
+    sys.path.insert(0, str(SCRATCH))
     compiled = Path("/etc/cubby/policy.compiled").read_bytes()
     _, _, size, _ = struct.unpack_from("<8sIIQ", compiled)
-    return __import__("policy_pb2").Policy.FromString(compiled[24:24 + size]).filters.sandbox
+    schema = importlib.import_module("proto.policy_pb2")
+    return schema.Policy.FromString(compiled[24:24 + size]).filters.sandbox
 
 
 def plain_bubblewrap(argv: List[str]) -> Trial:

@@ -1,0 +1,70 @@
+/* What a spec's network rules say of a name or a connection. Pure functions. */
+#pragma once
+
+#include "policy/addresses.h"
+#include "policy/names.h"
+
+/* A host as a rule, a URL or a Host header writes it: NAME, IPV4 or [IPV6], then perhaps :PORT. */
+struct host {
+	char name[NAME_SIZE]; /* Empty if it is an address. */
+	struct address address;
+	uint16_t port; /* 0 if none is written. */
+};
+
+bool host_parse(const char *text, size_t length, struct host *ret) must_check;
+
+#define HOST_TEXT (NAME_SIZE + 8)
+const char *host_format(const struct host *host, char text[HOST_TEXT]);
+
+/* What is known of a connection, or of a look-up. */
+struct question {
+	const char *name;	       /* In normal form; NULL for a connection by address alone. */
+	const struct address *address; /* NULL before the name is resolved. */
+	uint16_t port;		       /* 0 for a look-up: would any port be allowed? */
+	bool host_owns; /* address_unwrap() of the address is one of the host's own. */
+};
+
+enum reason {
+	ALLOWED_NAME,	   /* `allow` has the name. The client must go on to use an allowed name. */
+	ALLOWED_ANY,	   /* `allow` has "*", and the address is public or not yet known. */
+	ALLOWED_RANGE,	   /* `allow_cidrs` has the address. */
+	ALLOWED_HOST_PORT, /* HOST_ALIAS_NAME or HOST_ALIAS_IPV4, on one of `host_ports`. */
+	REFUSED_DENY,
+	REFUSED_DENY_RANGE,
+	REFUSED_UNLISTED, /* No rule allows the name, or the address, on this port. */
+	REFUSED_PRIVATE,  /* Not public, or the host's own, and not in `allow_cidrs`. */
+	REFUSED_UNUSABLE, /* No rule can open it: multicast, 0.0.0.0/8, 6to4 and the like. */
+	REFUSED_HOST_PORT,
+};
+
+struct verdict {
+	bool allowed;
+	enum reason reason;
+	const NameRule *name_rule; /* Whichever decided, if any. */
+	const Range *range;
+};
+
+/*
+ * The first of these that applies:
+ *  1. the host alias, as the name or the address: by `host_ports` alone;
+ *  2. an unusable address, then `deny_cidrs`, on the address as given and as unwrapped;
+ *  3. `deny`, for the name on this port. "*" also covers a public address with no name. A look-up
+ * is refused only by a rule with no port;
+ *  4. `allow_cidrs`, on the unwrapped address, with or without a name;
+ *  5. an address that is not public, or is the host's own;
+ *  6. `allow`: "*", then the name;
+ *  7. unlisted.
+ */
+struct verdict verdict_decide(const Rules *rules, const struct question *question);
+
+/* Whether the address is public: global unicast once unwrapped. The host may still own it. */
+bool verdict_is_public(const Rules *rules, const struct address *address);
+
+/*
+ * One line, without the destination: the deciding rule and its line in the policy, or the line to
+ * add that would allow it, such as: not allowed; add `allow: ["example.com:443"]` to the network of
+ * spec small
+ */
+#define EXPLANATION_TEXT 640
+const char *verdict_explain(const Rules *rules, const struct question *question,
+			    const struct verdict *verdict, char text[EXPLANATION_TEXT]);
