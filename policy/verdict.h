@@ -16,6 +16,13 @@ bool host_parse(const char *text, size_t length, struct host *ret) must_check;
 #define HOST_TEXT (NAME_SIZE + 8)
 const char *host_format(const struct host *host, char text[HOST_TEXT]);
 
+/* Packed Rules take no more than this, so that they fit in a frame of 1 MiB with its other fields.
+ */
+#define RULES_MAX_SIZE (1000 * KIB)
+
+/* For qsort(): the order that `allow` and `deny` must have. By name, then kind, port and line. */
+int verdict_compare_rules(const void *left, const void *right);
+
 /* What is known of a connection, or of a look-up. */
 struct question {
 	const char *name;	       /* In normal form; NULL for a connection by address alone. */
@@ -46,10 +53,11 @@ struct verdict {
 
 /*
  * The first of these that applies:
- *  1. the host alias, as the name or the address: by `host_ports` alone;
+ *  1. the host alias, as the name or the address: by `host_ports` alone. Its name with any other
+ *     address is refused;
  *  2. an unusable address, then `deny_cidrs`, on the address as given and as unwrapped;
- *  3. `deny`, for the name on this port. "*" also covers a public address with no name. A look-up
- * is refused only by a rule with no port;
+ *  3. `deny`, for the name on this port. "*" also covers a public address with no name.
+ *     A look-up is refused only by a rule with no port;
  *  4. `allow_cidrs`, on the unwrapped address, with or without a name;
  *  5. an address that is not public, or is the host's own;
  *  6. `allow`: "*", then the name;
@@ -59,6 +67,9 @@ struct verdict verdict_decide(const Rules *rules, const struct question *questio
 
 /* Whether the address is public: global unicast once unwrapped. The host may still own it. */
 bool verdict_is_public(const Rules *rules, const struct address *address);
+
+/* Whether the address is refused whatever the name and the port. */
+bool verdict_is_closed(const Rules *rules, const struct address *address);
 
 /*
  * One line, without the destination: the deciding rule and its line in the policy, or the line to
