@@ -8,6 +8,7 @@
 
 struct dns_query {
 	uint16_t id, type;
+	uint8_t opcode;
 	bool recursion_desired, has_edns;
 	uint16_t udp_size;	   /* The most that a reply over UDP may take: 512 to 4096. */
 	char name[NAME_SIZE];	   /* In normal form; empty if the question holds no host name. */
@@ -33,7 +34,10 @@ int dns_parse_query(const uint8_t *message, size_t size, struct dns_query *ret) 
 size_t dns_reply(const struct dns_query *query, int code, const struct address *addresses,
 		 size_t count, uint32_t ttl, uint8_t *reply, size_t limit);
 
-/* The code and answer section of the resolver's reply to the same question; or a server failure. */
+/*
+ * The code and answer section of the resolver's reply to the same question; or a server failure.
+ * The answers end before any HTTPS or SVCB record, so that no ECH key is served.
+ */
 size_t dns_reply_from(const struct dns_query *query, const uint8_t *upstream, size_t size,
 		      uint8_t *reply, size_t limit);
 
