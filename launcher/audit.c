@@ -23,9 +23,8 @@ static int open_log(int dir, const char *tenant, struct stat *ret_status)
 	return renameat(dir, name, dir, older) < 0 ? -1 : open_log(dir, tenant, ret_status);
 }
 
-/* `own` tells what the launcher did from what its caller says. Who, where and when are never said.
- */
-int audit_append(const struct sandbox *sandbox, AuditRecord entry, bool own)
+/* `source` is whose word the entry is. Who, where and when are never taken from another. */
+int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *source)
 {
 	auto_close int log = -1;
 	auto_free uint8_t *frame = NULL;
@@ -39,7 +38,7 @@ int audit_append(const struct sandbox *sandbox, AuditRecord entry, bool own)
 	entry.tenant = sandbox->record.tenant;
 	entry.uid = sandbox->caller.uid;
 	entry.sandbox = sandbox->record.id;
-	entry.source = own ? "launcher" : "caller";
+	entry.source = (char *)source;
 	frame = frame_pack(&entry.base, &size);
 	if (frame && flock(sandbox->audit, LOCK_EX) == 0)
 		log = open_log(sandbox->audit, entry.tenant, &status);
@@ -70,7 +69,7 @@ void audit_create(const struct sandbox *sandbox)
 	entry.template_ = plan->template->name;
 	entry.spec = plan->spec->name;
 	entry.environment = plan->environment->name;
-	must(audit_append(sandbox, entry, true), "write the audit trail");
+	must(audit_append(sandbox, entry, "launcher"), "write the audit trail");
 }
 
 /* For what has happened whether or not it can be recorded. */
@@ -80,5 +79,5 @@ void audit_event(const struct sandbox *sandbox, const char *operation, const cha
 
 	entry.operation = (char *)operation;
 	entry.outcome = (char *)outcome;
-	(void)audit_append(sandbox, entry, true);
+	(void)audit_append(sandbox, entry, "launcher");
 }

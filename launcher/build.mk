@@ -2,7 +2,7 @@
 PROGRAMS += $(BUILD)/cubby-launcher $(BUILD)/cubby-init
 $(BUILD)/cubby-launcher: $(call objects,$(BASE) $(wildcard launcher/*.c) common/caps.c \
 	common/process.c policy/file.c policy/rules.c \
-	$(addprefix proto/,files.proto init.proto launcher.proto network.proto policy.proto record.proto))
+	$(addprefix proto/,egress.proto files.proto init.proto launcher.proto network.proto policy.proto record.proto))
 $(BUILD)/cubby-launcher: LIBS := -lcap-ng -lnl-3
 $(BUILD)/cubby-launcher: LINKAGE := $(STATIC)
 

@@ -1,7 +1,7 @@
 /*
- * Host ids and user namespaces. Slot N has 65,536 ids for its workload, and one more, outside that
- * range, that owns its user namespace and runs its init. No process in the sandbox can name that
- * id.
+ * Host ids and user namespaces. Slot N has 65,536 ids for its workload, and two more that no
+ * process in the sandbox can name: one owns its user namespace and runs its init, and one runs its
+ * broker.
  */
 #include "common/process.h"
 #include "launcher/launcher.h"
@@ -26,6 +26,11 @@ static const struct {
 uid_t ids_owner(const Record *record)
 {
 	return FIRST_ID + record->slot;
+}
+
+uid_t ids_broker(const Record *record)
+{
+	return FIRST_ID + IDS_EACH / 2 + record->slot;
 }
 
 uid_t ids_on_host(const Record *record, uid_t inside)

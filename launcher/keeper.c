@@ -7,7 +7,6 @@
  */
 #include "launcher/launcher.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -58,10 +57,11 @@ void keeper_announce(const struct sandbox *sandbox, int init_channel)
 
 static void stop_processes(struct sandbox *sandbox)
 {
-	spawn_kill(sandbox->init);
-	spawn_kill(sandbox->worker);
-	spawn_reap(&sandbox->init);
-	spawn_reap(&sandbox->worker);
+	child_kill(sandbox->init);
+	child_kill(sandbox->worker);
+	egress_close(&sandbox->egress);
+	child_reap(&sandbox->init);
+	child_reap(&sandbox->worker);
 }
 
 /* Gives up the sandbox, however much of it was made. A kept workspace stays. */
@@ -116,6 +116,10 @@ static void finish(struct sandbox *sandbox, bool keeping)
 	struct error err, *failed = NULL;
 	Reply reply = REPLY__INIT;
 
+	egress_drain(sandbox);
+	reply.refusals = sandbox->egress.refusals;
+	reply.n_refusals = sandbox->egress.n_refusals;
+	sandbox->egress.n_refusals = 0;
 	if (keeping && !is_kept(sandbox)) {
 		if (keep(sandbox) < 0) {
 			error_set(&err, ERR_INTERNAL, "cannot keep the workspace: %m");
@@ -144,10 +148,10 @@ static bool handle_request(struct sandbox *sandbox)
 
 	switch (request ? request->operation_case : REQUEST__OPERATION__NOT_SET) {
 	case REQUEST__OPERATION_NOTE:
-		(void)audit_append(sandbox, *request->note, false);
+		(void)audit_append(sandbox, *request->note, "caller");
 		return true;
 	case REQUEST__OPERATION_OPEN_FILES:
-		worker = spawn_worker(sandbox, request->open_files->writing, &err);
+		worker = workers_start_files(sandbox, request->open_files->writing, &err);
 		answer(&reply, worker < 0 ? &err : NULL, worker);
 		return true;
 	case REQUEST__OPERATION_FINISH:
@@ -168,15 +172,20 @@ static void serve_caller(struct sandbox *sandbox)
 	int64_t end = expiry + (int64_t)collection_ms;
 
 	while (deadline_left_ms(end) > 0) {
-		struct pollfd events[] = { { CHANNEL_FD, POLLIN }, { sandbox->worker, POLLIN } };
-		int life_ms = deadline_left_ms(expiry);
+		struct pollfd events[2 + EGRESS_WATCHES] = { { CHANNEL_FD, POLLIN },
+							     { sandbox->worker, POLLIN } };
+		int64_t wake = egress_watch(&sandbox->egress, events + 2), limit = expiry;
 
-		if (life_ms == 0)
-			spawn_kill(sandbox->init);
-		if (poll(events, ARRAY_LEN(events), life_ms ? life_ms : deadline_left_ms(end)) <= 0)
+		if (deadline_left_ms(expiry) == 0) {
+			child_kill(sandbox->init);
+			limit = end;
+		}
+		if (poll(events, ARRAY_LEN(events),
+			 deadline_left_ms(wake < limit ? wake : limit)) <= 0)
 			continue;
+		egress_attend(sandbox, events + 2);
 		if (events[1].revents)
-			spawn_reap(&sandbox->worker);
+			child_reap(&sandbox->worker);
 		if (events[0].revents && !handle_request(sandbox))
 			return;
 	}

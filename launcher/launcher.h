@@ -14,6 +14,7 @@
 #include "proto/frame.h"
 #include "proto/launcher.pb-c.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
@@ -47,6 +48,7 @@ struct plan {
 	const Template *template;
 	Spec *spec;
 	Environment *environment;
+	const Network *network; /* NULL for none. */
 	struct share shares[2 * (MAX_MOUNTS + MAX_SKILLS)];
 	size_t n_shares;
 };
@@ -59,6 +61,30 @@ struct cgroups {
 	int oom_counter;
 	struct frame_fds entries; /* Into the workload's cgroups, memory first. */
 };
+
+#define MAX_REFUSALS 64
+
+struct egress {
+	struct frame_fds fds; /* For the broker, as proto/egress.proto lists them. */
+	int broker, channel;  /* Its pidfd and socket, while it runs. */
+	int64_t next_start;
+	AuditRecord *refusals[MAX_REFUSALS];
+	size_t n_refusals;
+};
+
+/* Socket pairs to a child: [0] is the keeper's end and [1] the child's. */
+struct lines {
+	int setup[2], channel[2];
+};
+
+#define NO_LINES               \
+	{                      \
+		{ -1, -1 },    \
+		{              \
+			-1, -1 \
+		}              \
+	}
+#define auto_lines __attribute__((cleanup(child_lines_done)))
 
 /* A descriptor, or a fixed path from one through folders that root alone can change. */
 struct place {
@@ -76,6 +102,7 @@ struct sandbox {
 	struct plan plan;
 	Record record;
 	struct cgroups cgroups;
+	struct egress egress;
 	int proc;		     /* A procfs that nothing can have been mounted over. */
 	int records, volumes, audit; /* Folders. */
 	int record_fd, listener;
@@ -101,6 +128,7 @@ int trust_open_policy(void);
 /* plan.c */
 bool plan_caller_in_group(const struct caller *caller, gid_t gid);
 void plan_choose_tenant(struct plan *plan, const struct caller *caller, const char *name);
+void plan_choose_template(struct plan *plan, const Create *create);
 void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fds *loans);
 
 /* record.c */
@@ -119,6 +147,7 @@ void cgroup_show(const struct sandbox *sandbox, int root);
 
 /* ids.c */
 uid_t ids_owner(const Record *record);
+uid_t ids_broker(const Record *record);
 uid_t ids_on_host(const Record *record, uid_t inside);
 void ids_act_as(uid_t id);
 int ids_enter_namespace(void *sandbox) must_check;
@@ -144,7 +173,16 @@ int volume_put_to_rest(const struct sandbox *sandbox) must_check;
 /* network.c */
 void network_begin(struct sandbox *sandbox);
 int network_await(struct sandbox *sandbox);
-void network_enter(int netns, int proc);
+void network_enter(int netns, int proc, bool routed);
+void network_load_rules(struct frame_fds *fds, const Network *network);
+
+/* egress.c */
+#define EGRESS_WATCHES 3
+void egress_open(struct sandbox *sandbox, int netns);
+int64_t egress_watch(const struct egress *egress, struct pollfd events[EGRESS_WATCHES]);
+void egress_attend(struct sandbox *sandbox, const struct pollfd events[EGRESS_WATCHES]);
+void egress_drain(struct sandbox *sandbox);
+void egress_close(struct egress *egress);
 
 /* share.c */
 void share_prepare(const struct sandbox *sandbox, struct share *share);
@@ -166,15 +204,24 @@ void root_add_system(const struct sandbox *sandbox, int root);
 void root_add_workspace(const struct sandbox *sandbox, int root);
 void root_finish(struct root *root);
 
+/* child.c */
+pid_t child_start(struct lines *lines, uint64_t flags, int cgroup, int *ret_pidfd) must_check;
+void child_send_away(pid_t child);
+void child_drop_privileges(const struct lines *lines, uint64_t keep);
+int child_await_exec(const struct lines *lines, struct error *err) must_check;
+void child_lines_done(struct lines *lines);
+void child_kill(int pidfd);
+void child_reap(int *pidfd);
+
 /* spawn.c */
-void spawn_send_away(pid_t child);
 int spawn_init(struct sandbox *sandbox);
-int spawn_worker(struct sandbox *sandbox, bool writing, struct error *err) must_check;
-void spawn_kill(int pidfd);
-void spawn_reap(int *pidfd);
+
+/* workers.c */
+int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err) must_check;
+int workers_start_broker(struct sandbox *sandbox, struct error *err) must_check;
 
 /* audit.c */
-int audit_append(const struct sandbox *sandbox, AuditRecord entry, bool own);
+int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *source);
 void audit_create(const struct sandbox *sandbox);
 void audit_event(const struct sandbox *sandbox, const char *operation, const char *outcome);
 

@@ -4,6 +4,7 @@
 static struct sandbox sandbox = {
 	.record = RECORD__INIT,
 	.cgroups = { .init = -1, .namespace = -1, .oom_counter = -1 },
+	.egress = { .broker = -1, .channel = -1 },
 	.record_fd = -1,
 	.listener = -1,
 	.userns = -1,
@@ -72,6 +73,22 @@ static void describe(void)
 	must(frame_send(CHANNEL_FD, &reply.base, NULL, deadline_in(PATIENCE_MS)), "answer");
 }
 
+/* And of a template that it was granted, the spec and its network's rules. */
+static void explain(char *template)
+{
+	SandboxInfo info = SANDBOX_INFO__INIT;
+	Create choice = CREATE__INIT;
+	Reply reply = REPLY__INIT;
+
+	choice.template_ = template;
+	plan_choose_template(&sandbox.plan, &choice);
+	info.spec = sandbox.plan.spec;
+	reply.sandbox = &info;
+	if (sandbox.plan.network)
+		reply.rules = sandbox.plan.network->rules;
+	must(frame_send(CHANNEL_FD, &reply.base, NULL, deadline_in(PATIENCE_MS)), "answer");
+}
+
 int main(int argc, char **argv)
 {
 	struct frame_fds fds = { 0 };
@@ -94,7 +111,10 @@ int main(int argc, char **argv)
 		reopen(request->reopen);
 	else if (request->operation_case == REQUEST__OPERATION_DESCRIBE)
 		describe();
+	else if (request->operation_case == REQUEST__OPERATION_EXPLAIN)
+		explain(request->explain);
 	else
-		die(ERR_INVALID_ARGUMENT, "the first request must be create, reopen or describe");
+		die(ERR_INVALID_ARGUMENT,
+		    "the first request must be create, reopen, describe or explain");
 	return 0;
 }

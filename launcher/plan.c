@@ -175,7 +175,7 @@ static void add_loan(struct plan *plan, const Loan *loan, int fd)
 	add_share(plan, (struct share){ loan->target, NULL, loan->writable, fd });
 }
 
-static void choose_template(struct plan *plan, const Create *create)
+void plan_choose_template(struct plan *plan, const Create *create)
 {
 	static const Template bare = TEMPLATE__INIT;
 	const Policy *policy = plan->file.policy;
@@ -193,6 +193,7 @@ static void choose_template(struct plan *plan, const Create *create)
 		plan->spec = GRANTED("spec", specs, create->spec);
 		plan->environment = GRANTED("environment", environments, create->environment);
 	}
+	plan->network = policy_find(policy, networks, plan->spec->name);
 }
 
 void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fds *loans)
@@ -202,7 +203,7 @@ void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fd
 	if (create->n_loans != loans->count || create->n_skills > MAX_SKILLS)
 		die(ERR_INVALID_ARGUMENT, "at most %d folders and %d skills can be added",
 		    MAX_MOUNTS, MAX_SKILLS);
-	choose_template(plan, create);
+	plan_choose_template(plan, create);
 	for (size_t i = 0; i < plan->template->n_mounts; i++) {
 		const Mount *mount = plan->template->mounts[i];
 		const Folder *folder = referenced(policy_find(policy, host_folders, mount->folder));

@@ -4,6 +4,7 @@
  * workload reads only what every user of the host can.
  */
 #include "launcher/launcher.h"
+#include "policy/wiring.h"
 
 #include <inttypes.h>
 #include <sys/syscall.h>
@@ -242,6 +243,8 @@ void root_add_system(const struct sandbox *sandbox, int root)
 	(void)mount_fixed_point(root, "/var", S_IFDIR);
 	add_host_image(root);
 	add_names(root, sandbox->plan.environment);
+	if (sandbox->plan.network)
+		add_file(root, "/etc/resolv.conf", "nameserver " RESOLVER_IPV4 "\noptions edns0\n");
 	show_cpus(root, &sandbox->record);
 	add_dev(root, sandbox->plan.spec);
 	ids_act_as(0);

@@ -28,3 +28,6 @@ pid_t command_prepare(const struct init *init, int *ret_started);
 
 /* Gives this process new standard streams, and returns their far ends. */
 int streams_replace(const Exec *exec, struct frame_fds *ret_outer) must_check;
+
+/* Whether anything in the sandbox has found no route, or sent a datagram, as for DNS, to nobody. */
+bool traffic_was_lost(void);

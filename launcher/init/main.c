@@ -122,6 +122,7 @@ static int run(const struct init *init, pid_t command, uint64_t timeout_ms)
 	end.oom_kills = count_oom_kills(init);
 	end.lifetime_ended = !in_time && deadline == init->expiry;
 	describe_end(&end, in_time, status);
+	end.missed_network = end.exit_code != 0 && !init->setup->networked && traffic_was_lost();
 	event.event_case = INIT_EVENT__EVENT_EXIT;
 	event.exit = &end;
 	return frame_send(CHANNEL_FD, &event.base, NULL, deadline_in(PATIENCE_MS)) < 0;

@@ -140,6 +140,11 @@ static void print_entry(const AuditRecord *entry, bool json)
 	print_text("path", entry->path, json);
 	if (*entry->path)
 		print_number("size", entry->size, json);
+	print_text("destination", entry->destination, json);
+	print_text("address", entry->address, json);
+	print_text("reason", entry->reason, json);
+	if (entry->count)
+		print_number("count", entry->count, json);
 	print_text("source", entry->source, json);
 	(void)putchar(json ? '}' : '\n');
 }

@@ -199,7 +199,7 @@ static bool is_cubby_group(gid_t gid)
 
 static void check_installation(void)
 {
-	static const char *const programs[] = { LAUNCHER_PATH, INIT_PATH, FILES_PATH,
+	static const char *const programs[] = { LAUNCHER_PATH, INIT_PATH, FILES_PATH, EGRESS_PATH,
 						COMPILER_PATH };
 	struct statvfs filesystem;
 	struct stat status;

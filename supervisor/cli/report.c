@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
+#define MAX_SHOWN_REFUSALS 20
+
 int report_open(const char *path, struct error *err)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
@@ -43,6 +45,10 @@ void report_explain(const struct command *command, uint64_t timeout_ms)
 		text_say("out_of_memory: %" PRIu64 " %s killed at spec %s's memory limit of %s",
 			 end->oom_kills, end->oom_kills == 1 ? "process was" : "processes were",
 			 spec->name, units_format_size(spec->memory, amount));
+	if (end->missed_network)
+		text_say(
+			"spec %s has no network; if the command needs one, choose a template that does, such as -t online",
+			spec->name);
 	if (end->reason != EXIT__REASON__TIMEOUT)
 		return;
 	if (end->lifetime_ended)
@@ -54,4 +60,13 @@ void report_explain(const struct command *command, uint64_t timeout_ms)
 	else
 		text_say("timeout: the command was killed at spec %s's command_timeout of %s",
 			 spec->name, units_format_duration(spec->command_timeout_ms, amount));
+}
+
+void report_refusals(const Reply *farewell)
+{
+	for (size_t i = 0; i < farewell->n_refusals && i < MAX_SHOWN_REFUSALS; i++)
+		text_say("blocked %s: %s", farewell->refusals[i]->destination,
+			 farewell->refusals[i]->reason);
+	if (farewell->n_refusals > MAX_SHOWN_REFUSALS)
+		text_say("more was blocked; the admin can list it with `cubby audit`");
 }

@@ -9,3 +9,6 @@ int report_write(int fd, const struct command *command, struct error *err) must_
 
 /* Names a time-out or an out-of-memory kill. timeout_ms is 0 if the spec's limit applied. */
 void report_explain(const struct command *command, uint64_t timeout_ms);
+
+/* Names what the network refused, from the keeper's last reply. */
+void report_refusals(const Reply *farewell);

@@ -23,6 +23,8 @@ struct job {
 
 static void job_done(struct job *job)
 {
+	if (job->sandbox.farewell)
+		report_refusals(job->sandbox.farewell);
 	command_done(&job->command);
 	variables_done(&job->variables);
 	sandbox_done(&job->sandbox);

@@ -2,12 +2,11 @@
 
 #include "common/caps.h"
 #include "proto/frame.h"
+#include "supervisor/allowlist.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>
 #include <sched.h>
-#include <seccomp.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -24,22 +23,10 @@
 	(CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | \
 	 CLONE_NEWPID | CLONE_NEWNET)
 
-/*
- * A call is allowed if its argument, under the mask, has the value. openat is missing on purpose:
- * our own code uses openat2, so no library can open a file that a workload has planted.
+/* openat is missing on purpose: our own code uses openat2, so no library can open a planted file.
  */
-static const struct allowed {
-	int call;
-	unsigned argument;
-	uint64_t mask, value;
-} allowed[] = {
-	{ SCMP_SYS(read) },
-	{ SCMP_SYS(pread64) },
-	{ SCMP_SYS(write) },
+static const struct allowed_call allowed[] = {
 	{ SCMP_SYS(lseek) },
-	{ SCMP_SYS(close) },
-	{ SCMP_SYS(poll) },
-	{ SCMP_SYS(ppoll) },
 	{ SCMP_SYS(recvmsg), 0, UINT32_MAX, CHANNEL_FD },
 	{ SCMP_SYS(sendmsg), 0, UINT32_MAX, CHANNEL_FD },
 	{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_GETFL },
@@ -62,51 +49,16 @@ static const struct allowed {
 	{ SCMP_SYS(fchown) },
 	{ SCMP_SYS(utimensat) },
 
-	{ SCMP_SYS(brk) },
-	{ SCMP_SYS(mmap), 2, PROT_EXEC, 0 },
-	{ SCMP_SYS(mprotect), 2, PROT_EXEC, 0 },
-	{ SCMP_SYS(mremap) },
-	{ SCMP_SYS(munmap) },
-	{ SCMP_SYS(madvise), 2, UINT32_MAX, MADV_DONTNEED },
-
 	{ SCMP_SYS(clone), 0, CLONE_THREAD | NAMESPACES, CLONE_THREAD },
 	{ SCMP_SYS(futex) },
 	{ SCMP_SYS(rseq) },
 	{ SCMP_SYS(set_robust_list) },
 	{ SCMP_SYS(rt_sigprocmask) },
-	{ SCMP_SYS(restart_syscall) },
 	{ SCMP_SYS(exit) },
-	{ SCMP_SYS(exit_group) },
 
-	{ SCMP_SYS(clock_gettime) },
 	{ SCMP_SYS(clock_nanosleep) },
-	{ SCMP_SYS(getrandom) },
 	{ SCMP_SYS(sysinfo) }, /* For qsort(). */
 };
-
-static int filter_calls(struct error *err)
-{
-	/* ENOSYS makes the C library fall back from clone3, whose flags cannot be filtered. */
-	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-	int result = filter ? 0 : -ENOMEM;
-
-	for (size_t i = 0; result == 0 && i < ARRAY_LEN(allowed); i++) {
-		const struct allowed *row = &allowed[i];
-		struct scmp_arg_cmp test = { row->argument, SCMP_CMP_MASKED_EQ, row->mask,
-					     row->value };
-
-		/* A call that this architecture lacks has a negative number. */
-		if (row->call >= 0)
-			result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, row->call,
-							row->mask != 0, &test);
-	}
-	if (result == 0)
-		result = seccomp_load(filter);
-	seccomp_release(filter);
-	if (result < 0)
-		return fail(err, ERR_INTERNAL, "cannot filter system calls: %s", strerror(-result));
-	return 0;
-}
 
 int confine_to_workspace(int folder, struct error *err)
 {
@@ -114,7 +66,7 @@ int confine_to_workspace(int folder, struct error *err)
 		return fail(err, ERR_INTERNAL, "cannot enter the workspace: %m");
 	if (caps_keep_only(CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER)) < 0)
 		return fail(err, ERR_INTERNAL, "cannot drop capabilities: %m");
-	return filter_calls(err);
+	return allowlist_load(allowed, ARRAY_LEN(allowed), err);
 }
 
 static int restrict_paths(int folder, uint64_t rights)
@@ -137,7 +89,7 @@ static int confine_to_folder(int folder, uint64_t rights, struct error *err)
 {
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || restrict_paths(folder, rights) < 0)
 		return fail(err, ERR_INTERNAL, "cannot confine itself to the folder: %m");
-	return filter_calls(err);
+	return allowlist_load(allowed, ARRAY_LEN(allowed), err);
 }
 
 int confine_to_source(int folder, struct error *err)

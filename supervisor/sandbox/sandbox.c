@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#define MAX_REPLY MIB
+#define MAX_REPLY (16 * MIB)
 
 /* vfork() rather than posix_spawn(), which maps a stack and resets every signal: the launcher does.
  */
@@ -113,26 +113,24 @@ static int tell(const struct sandbox *sandbox, const Request *request, struct er
 										  : 0;
 }
 
-static int ask(const struct sandbox *sandbox, const Request *request, int *ret_fd,
-	       struct error *err)
+static Reply *ask(const struct sandbox *sandbox, const Request *request, int *ret_fd,
+		  struct error *err)
 {
-	auto_message Reply *reply = NULL;
-
-	if (tell(sandbox, request, err) == 0)
-		reply = await_reply(sandbox->keeper, ret_fd, err);
-	return reply ? 0 : -1;
+	return tell(sandbox, request, err) < 0 ? NULL : await_reply(sandbox->keeper, ret_fd, err);
 }
 
 int sandbox_open_files(const struct sandbox *sandbox, bool writing, struct error *err)
 {
 	Request request = REQUEST__INIT;
 	OpenFiles open_files = OPEN_FILES__INIT;
+	auto_message Reply *reply = NULL;
 	int worker = -1;
 
 	open_files.writing = writing;
 	request.operation_case = REQUEST__OPERATION_OPEN_FILES;
 	request.open_files = &open_files;
-	if (ask(sandbox, &request, &worker, err) < 0)
+	reply = ask(sandbox, &request, &worker, err);
+	if (!reply)
 		return -1;
 	return worker >= 0 ? worker : fail(err, ERR_UNAVAILABLE, "too many files are open");
 }
@@ -146,7 +144,7 @@ int sandbox_note(const struct sandbox *sandbox, AuditRecord *entry, struct error
 	return tell(sandbox, &request, err);
 }
 
-int sandbox_finish(const struct sandbox *sandbox, bool keep, struct error *err)
+int sandbox_finish(struct sandbox *sandbox, bool keep, struct error *err)
 {
 	Request request = REQUEST__INIT;
 	Finish finish = FINISH__INIT;
@@ -154,7 +152,8 @@ int sandbox_finish(const struct sandbox *sandbox, bool keep, struct error *err)
 	finish.keep = keep;
 	request.operation_case = REQUEST__OPERATION_FINISH;
 	request.finish = &finish;
-	return ask(sandbox, &request, NULL, err);
+	sandbox->farewell = ask(sandbox, &request, NULL, err);
+	return sandbox->farewell ? 0 : -1;
 }
 
 void sandbox_done(struct sandbox *sandbox)
@@ -162,5 +161,6 @@ void sandbox_done(struct sandbox *sandbox)
 	close_owned(&sandbox->init);
 	close_owned(&sandbox->keeper);
 	frame_message_free(&sandbox->reply);
+	frame_message_free(&sandbox->farewell);
 	sandbox->info = NULL;
 }

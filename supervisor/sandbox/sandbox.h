@@ -9,6 +9,7 @@ struct sandbox {
 	int init;
 	Reply *reply;
 	const SandboxInfo *info; /* Part of reply. */
+	Reply *farewell;	 /* After sandbox_finish(). */
 };
 
 #define SANDBOX_NONE                     \
@@ -34,5 +35,5 @@ int sandbox_open_files(const struct sandbox *sandbox, bool writing, struct error
 /* Adds to the audit trail. Once this returns, the keeper writes it even if the caller dies. */
 int sandbox_note(const struct sandbox *sandbox, AuditRecord *entry, struct error *err);
 
-int sandbox_finish(const struct sandbox *sandbox, bool keep, struct error *err) must_check;
+int sandbox_finish(struct sandbox *sandbox, bool keep, struct error *err) must_check;
 void sandbox_done(struct sandbox *sandbox);

@@ -1,0 +1,222 @@
+/*
+ * The keeper's side of a network. It holds the sandbox's ends of the broker's sockets, so a broker
+ * can start with the first packet and start again if it dies. While there is none, nothing leaves.
+ * The broker is not trusted: what it sends is bounded, and is only ever recorded.
+ */
+#include "launcher/launcher.h"
+#include "policy/wiring.h"
+#include "proto/egress.pb-c.h"
+
+#include <arpa/inet.h>
+#include <sys/mman.h>
+
+#define MAX_EVENT (4 * KIB)
+#define RESTART_MS 250 /* The least time between two starts. */
+#define DRAIN_MS 60000
+#define BACKLOG 4096
+
+static void set_option(int fd, int level, int name, int value)
+{
+	must(setsockopt(fd, level, name, &value, sizeof value), "set up the sandbox's network");
+}
+
+static int open_socket(int family, int type, int protocol)
+{
+	int fd = socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol);
+
+	return fd < 0 && family == AF_INET6 && errno == EAFNOSUPPORT
+		       ? -1
+		       : must(fd, "set up the sandbox's network");
+}
+
+static int bind_to(int fd, const void *address, socklen_t size, bool listening)
+{
+	must(bind(fd, address, size) < 0 || (listening && listen(fd, BACKLOG) < 0) ? -1 : 0,
+	     "set up the sandbox's network");
+	return fd;
+}
+
+static int open_resolver(int type)
+{
+	struct sockaddr_in address = { AF_INET, htons(53), { inet_addr(RESOLVER_IPV4) } };
+	int fd = open_socket(AF_INET, type, 0);
+
+	set_option(fd, SOL_IP, IP_FREEBIND, 1); /* Loopback may not be up yet. */
+	set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, 2 * MIB);
+	return bind_to(fd, &address, sizeof address, type == SOCK_STREAM);
+}
+
+/* Zeroes are the wildcard address in both families. */
+static int open_listener(void)
+{
+	struct sockaddr_in6 any = { AF_INET6, htons(LISTENER_PORT) };
+	int fd = open_socket(AF_INET6, SOCK_STREAM, 0);
+
+	if (fd < 0)
+		fd = open_socket(any.sin6_family = AF_INET, SOCK_STREAM, 0);
+	set_option(fd, SOL_IP, IP_TRANSPARENT, 1);
+	return bind_to(fd, &any, sizeof any, true);
+}
+
+static int open_raw(int family)
+{
+	int fd = open_socket(family, SOCK_RAW, IPPROTO_RAW);
+
+	if (fd < 0)
+		fd = open_socket(AF_INET, SOCK_RAW, IPPROTO_RAW);
+	set_option(fd, SOL_SOCKET, SO_MARK, BROKER_MARK);
+	return fd;
+}
+
+void egress_open(struct sandbox *sandbox, int netns)
+{
+	auto_close int host = must(openat(sandbox->proc, "self/ns/net", O_RDONLY | O_CLOEXEC),
+				   "open the host's network namespace");
+	struct frame_fds *fds = &sandbox->egress.fds;
+
+	must(setns(netns, CLONE_NEWNET), "enter the network namespace");
+	network_load_rules(fds, sandbox->plan.network);
+	fds->fd[EGRESS_DESCRIPTOR__DNS_UDP] = open_resolver(SOCK_DGRAM);
+	fds->fd[EGRESS_DESCRIPTOR__DNS_TCP] = open_resolver(SOCK_STREAM);
+	fds->fd[EGRESS_DESCRIPTOR__LISTENER] = open_listener();
+	fds->fd[EGRESS_DESCRIPTOR__RAW_IPV4] = open_raw(AF_INET);
+	fds->fd[EGRESS_DESCRIPTOR__RAW_IPV6] = open_raw(AF_INET6);
+	fds->fd[EGRESS_DESCRIPTOR__MEMORY] =
+		must(memfd_create("names", MFD_CLOEXEC), "set up the sandbox's network");
+	fds->fd[EGRESS_DESCRIPTOR__EMPTY_ROOT] = mount_new("tmpfs", MOUNT_READ_ONLY, "mode=555");
+	fds->count = EGRESS_DESCRIPTOR__EMPTY_ROOT + 1;
+	must(setns(host, CLONE_NEWNET), "return to the host's network namespace");
+}
+
+/* Audits a decision, and keeps a copy for the caller if it is the first refusal of its destination.
+ */
+static void record_decision(struct sandbox *sandbox, const AuditRecord *decision,
+			    const char *source)
+{
+	struct egress *egress = &sandbox->egress;
+	AuditRecord *copy;
+
+	(void)audit_append(sandbox, *decision, source);
+	if (streq(decision->outcome, "ok") || !*decision->reason ||
+	    egress->n_refusals == MAX_REFUSALS)
+		return;
+	for (size_t i = 0; i < egress->n_refusals; i++)
+		if (streq(egress->refusals[i]->destination, decision->destination))
+			return;
+	copy = egress->refusals[egress->n_refusals++] = must_allocate(malloc(sizeof *copy));
+	audit_record__init(copy);
+	copy->destination = must_format("%.300s", decision->destination);
+	copy->reason = must_format("%.700s", decision->reason);
+}
+
+static void stop_broker(struct egress *egress)
+{
+	child_kill(egress->broker);
+	child_reap(&egress->broker);
+	close_owned(&egress->channel);
+}
+
+static void start_broker(struct sandbox *sandbox)
+{
+	struct egress *egress = &sandbox->egress;
+	AuditRecord failure = AUDIT_RECORD__INIT;
+	EgressSetup setup = EGRESS_SETUP__INIT;
+	struct error err;
+
+	setup.rules = sandbox->plan.network->rules;
+	setup.uplink = sandbox->plan.file.policy->uplink;
+	egress->next_start = deadline_in(RESTART_MS);
+	egress->channel = workers_start_broker(sandbox, &err);
+	if (egress->channel >= 0 &&
+	    frame_send(egress->channel, &setup.base, &egress->fds, deadline_in(PATIENCE_MS)) == 0)
+		return;
+	failure.operation = "connect";
+	failure.outcome = "unavailable";
+	failure.destination = "the network";
+	failure.reason = egress->channel < 0 ? err.message
+					     : "its broker died at the start; run `cubby doctor`";
+	record_decision(sandbox, &failure, "launcher");
+	stop_broker(egress);
+}
+
+/* The broker's root is empty. It gets the file only if any user could read it. */
+static int send_resolvers(int channel)
+{
+	auto_fds struct frame_fds file = {
+		1, { open("/etc/resolv.conf", O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) }
+	};
+	const EgressSetup empty = EGRESS_SETUP__INIT;
+	struct stat status;
+	bool usable = fstat(file.fd[0], &status) == 0 && S_ISREG(status.st_mode) &&
+		      (status.st_mode & S_IROTH);
+
+	return frame_send(channel, &empty.base, usable ? &file : NULL, deadline_in(0)) < 0 &&
+			       errno != EPIPE
+		       ? -1
+		       : 0;
+}
+
+static void hear_broker(struct sandbox *sandbox)
+{
+	struct egress *egress = &sandbox->egress;
+	auto_message EgressEvent *event = frame_receive(egress->channel, &egress_event__descriptor,
+							MAX_EVENT, NULL, deadline_in(1000));
+
+	if (event && event->decision)
+		record_decision(sandbox, event->decision, "broker");
+	if (!event || (event->needs_resolvers && send_resolvers(egress->channel) < 0))
+		stop_broker(egress);
+}
+
+/* Says what to poll: the broker, or else the sockets that would need one. Returns when to ask
+ * again. */
+int64_t egress_watch(const struct egress *egress, struct pollfd events[EGRESS_WATCHES])
+{
+	bool resting = deadline_left_ms(egress->next_start) > 0;
+
+	for (int i = 0; i < EGRESS_WATCHES; i++)
+		events[i] = (struct pollfd){ egress->fds.count && egress->channel < 0 && !resting
+						     ? egress->fds.fd[i]
+						     : -1,
+					     POLLIN };
+	if (egress->channel >= 0)
+		events[0].fd = egress->channel;
+	return resting && egress->channel < 0 ? egress->next_start : NO_DEADLINE;
+}
+
+void egress_attend(struct sandbox *sandbox, const struct pollfd events[EGRESS_WATCHES])
+{
+	if (!(events[0].revents | events[1].revents | events[2].revents))
+		return;
+	if (sandbox->egress.channel >= 0)
+		hear_broker(sandbox);
+	else
+		start_broker(sandbox);
+}
+
+/* Lets the broker record the last refusals and send the last bytes, for as long as the caller
+ * waits. */
+void egress_drain(struct sandbox *sandbox)
+{
+	struct egress *egress = &sandbox->egress;
+	int64_t deadline = deadline_in(DRAIN_MS);
+	struct pollfd events[EGRESS_WATCHES];
+
+	egress->next_start = 0;
+	(void)egress_watch(egress, events);
+	if (egress->fds.count > 0 && poll(events, EGRESS_WATCHES, 0) > 0)
+		egress_attend(sandbox, events);
+	if (egress->channel < 0 || shutdown(egress->channel, SHUT_WR) < 0)
+		return;
+	events[0] = (struct pollfd){ egress->channel, POLLIN };
+	events[1] = (struct pollfd){ CHANNEL_FD, POLLRDHUP };
+	while (egress->channel >= 0 && deadline_left_ms(deadline) > 0 &&
+	       poll(events, 2, deadline_left_ms(deadline)) > 0 && !events[1].revents)
+		hear_broker(sandbox);
+}
+
+void egress_close(struct egress *egress)
+{
+	stop_broker(egress);
+	frame_fds_done(&egress->fds);
+}

@@ -1,0 +1,97 @@
+/*
+ * cubby-egress: one sandbox's only way out. It is one thread around one epoll set, and each of the
+ * parts below keeps its own state. Everything that it reads is hostile, and everything is bounded.
+ */
+#pragma once
+
+#include "policy/verdict.h"
+#include "proto/egress.pb-c.h"
+#include "proto/frame.h"
+
+#include <netinet/in.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+/* Set once, before any part starts. */
+extern struct broker {
+	const Rules *rules;
+	const Uplink *uplink;
+	struct frame_fds fds; /* By EgressDescriptor. */
+} broker;
+
+#define BROKER_FD(name) (broker.fds.fd[EGRESS_DESCRIPTOR__##name])
+
+/* loop.c */
+
+/* The first member of whatever owns a descriptor. It may get one stale event. */
+struct watch {
+	int fd;
+	void (*ready)(struct watch *watch, uint32_t events);
+};
+
+int loop_open(void) must_check;
+int loop_watch(struct watch *watch, uint32_t events) must_check;
+void loop_unwatch(struct watch *watch);
+void loop_turn(int64_t deadline);
+
+static inline int64_t earlier(int64_t a, int64_t b)
+{
+	return a < b ? a : b;
+}
+
+/* endpoint.c */
+
+union endpoint {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+};
+
+socklen_t endpoint_make(union endpoint *ret, const struct address *address, uint16_t port);
+struct address endpoint_address(const union endpoint *endpoint);
+uint16_t endpoint_port(const union endpoint *endpoint);
+
+/* host.c: the host's own network, as it is at this moment. */
+int host_network_open(void) must_check;
+bool host_owns(const struct address *address);
+bool host_has_ipv6(void);
+
+/* pins.c: which names the sandbox has resolved to which addresses. */
+int pins_open(int memory) must_check;
+void pins_add(const struct address *address, const char *name);
+bool pins_has(const struct address *address, const char *name);
+/* The names for an address, newest first, then NULL. *cursor starts at 0. */
+const char *pins_next(const struct address *address, size_t *cursor);
+
+/* journal.c: decisions, on their way to the audit trail. A reason with a failure is shown to the
+ * caller. */
+void journal_note(const char *operation, const char *outcome, const struct question *question,
+		  const char *reason);
+void journal_verdict(const char *operation, const struct question *question,
+		     const struct verdict *verdict);
+void journal_flush(void);
+
+/* resolver.c: asking the host's resolvers. `status` is c-ares's. */
+typedef void resolver_answer(void *context, int status, int timeouts, unsigned char *reply,
+			     int size);
+#define RESOLVER_MAX_ADDRESSES 512
+int resolver_open(struct error *err) must_check;
+void resolver_ask(const char *name, int type, resolver_answer *answer, void *context);
+/* Those in an answer to an A or AAAA question, wherever its aliases lead, and their least TTL. */
+size_t resolver_addresses(const uint8_t *reply, int size, int type,
+			  struct address ret[RESOLVER_MAX_ADDRESSES], uint32_t *ret_ttl);
+
+/* nameserver.c: answering the sandbox. */
+int nameserver_open(void) must_check;
+
+/* flows.c: connections. */
+int flows_open(void) must_check;
+/* Takes no more. flows_drained() is true once all that the sandbox wrote has gone, or has stalled.
+ */
+void flows_drain(void);
+bool flows_drained(void);
+
+/* Each does what is due, and returns when it next needs a turn. */
+int64_t journal_tick(void);
+int64_t resolver_tick(void);
+int64_t flows_tick(void);

@@ -1,0 +1,84 @@
+/* What the host's network is like. The kernel is asked each time, so no change is missed. */
+#include "supervisor/egress/broker.h"
+
+#include <linux/rtnetlink.h>
+
+#define IPV6_CHECK_MS 1000
+
+static int routes = -1;
+
+int host_network_open(void)
+{
+	return routes = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+}
+
+/* By the route, which also finds whole prefixes that the host answers for. In doubt, true. */
+bool host_owns(const struct address *address)
+{
+	struct address plain = address_unwrap(broker.rules, address);
+	unsigned size = address_is_ipv4(&plain) ? 4 : sizeof plain.bytes;
+	struct {
+		struct nlmsghdr header;
+		struct rtmsg route;
+		struct rtattr attribute;
+		uint8_t destination[16];
+	} ask = {
+		{ NLMSG_LENGTH(sizeof ask.route) + RTA_LENGTH(size), RTM_GETROUTE, NLM_F_REQUEST },
+		{ .rtm_family = size == 4 ? AF_INET : AF_INET6, .rtm_dst_len = size * 8 },
+		{ RTA_LENGTH(size), RTA_DST },
+	};
+	struct {
+		struct nlmsghdr header;
+		union {
+			struct rtmsg route;
+			int error;
+		};
+	} answer;
+
+	memcpy(ask.destination, plain.bytes + sizeof plain.bytes - size, size);
+	if (send(routes, &ask, ask.header.nlmsg_len, 0) < 0 ||
+	    recv(routes, &answer, sizeof answer, 0) != sizeof answer)
+		return true;
+	if (answer.header.nlmsg_type == RTM_NEWROUTE)
+		return answer.route.rtm_type != RTN_UNICAST;
+	/* No route, or one of type unreachable, prohibit or blackhole. Dialling will say so. */
+	return answer.error != -ENETUNREACH && answer.error != -EHOSTUNREACH &&
+	       answer.error != -EACCES && answer.error != -EINVAL && answer.error != -EOPNOTSUPP;
+}
+
+/* Whether it has an address beyond loopback and its links. The whole answer must be read. */
+static bool list_ipv6(void)
+{
+	static _Alignas(struct nlmsghdr) char part[32 * KIB];
+	struct {
+		struct nlmsghdr header;
+		struct ifaddrmsg address;
+	} ask = { { sizeof ask, RTM_GETADDR, NLM_F_REQUEST | NLM_F_DUMP }, { AF_INET6 } };
+	bool found = false;
+
+	if (send(routes, &ask, sizeof ask, 0) < 0)
+		return true;
+	for (ssize_t size; (size = recv(routes, part, sizeof part, 0)) > 0;) {
+		for (struct nlmsghdr *entry = (void *)part; NLMSG_OK(entry, size);
+		     entry = NLMSG_NEXT(entry, size)) {
+			const struct ifaddrmsg *own = NLMSG_DATA(entry);
+
+			found |= entry->nlmsg_type == RTM_NEWADDR && own->ifa_family == AF_INET6 &&
+				 own->ifa_scope < RT_SCOPE_LINK;
+		}
+	}
+	return found;
+}
+
+/* Listing addresses is slow on a host with many interfaces, so the answer stands for a moment. */
+bool host_has_ipv6(void)
+{
+	static int64_t stale;
+	static bool found;
+
+	if (deadline_left_ms(stale) == 0) {
+		found = list_ipv6();
+		stale = deadline_in(IPV6_CHECK_MS);
+	}
+	return found;
+}
