@@ -85,3 +85,4 @@ void stream_stop(struct flow *flow);
 int64_t stream_tick(void);
 int64_t stream_last_upload(void);
 bool stream_uploaded(const struct flow *flow);
+void stream_abandon(struct flow *flow);

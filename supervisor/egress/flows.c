@@ -225,13 +225,14 @@ static int64_t stall_deadline(void)
 
 bool flows_drained(void)
 {
-	if (!drain_began)
-		return false;
-	for (struct flow *flow = flows; flow < flows + n_used; flow++)
-		if (flow->state == FLOW_OPEN && !stream_uploaded(flow) &&
-		    deadline_left_ms(stall_deadline()) > 0)
-			return false;
-	return true;
+	bool stalled = drain_began && deadline_left_ms(stall_deadline()) == 0, busy = !drain_began;
+
+	for (struct flow *flow = flows; drain_began && flow < flows + n_used; flow++) {
+		if (flow->state == FLOW_OPEN && (stalled || stream_uploaded(flow)))
+			stream_abandon(flow);
+		busy |= flow->state == FLOW_OPEN;
+	}
+	return !busy;
 }
 
 static void expire(struct flow *flow)

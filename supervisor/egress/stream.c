@@ -15,7 +15,7 @@
 #define BURST_MS 40
 #define THROTTLED_MS 4
 #define RESET_POLL_MS 10 /* A reset waits for the bytes before it to be taken, */
-#define RESET_POLLS 3000 /* but not for ever. */
+#define RESET_POLLS 500	 /* but not for long once none are. */
 
 static struct lane {
 	TAILQ_HEAD(, end) queue;
@@ -135,16 +135,21 @@ static ssize_t carry_urgent_byte(struct end *end)
 
 static ssize_t fill(struct end *end, size_t limit)
 {
+	ssize_t got;
+
 	if (take_pipe(end) < 0)
 		return -1;
 	if (side_of(end) == INNER && end->flow->opening)
 		return fill_from_opening(end, limit);
-	if (end->urgent && sockatmark(end->watch.fd) == 1 && carry_urgent_byte(end) < 0)
-		return 0;
-	if (!end->readable)
-		return 0;
-	return (ssize_t)note_read(
-		end, splice(end->watch.fd, NULL, end->pipe[1], NULL, limit, SPLICE_F_NONBLOCK));
+	while (end->readable) {
+		got = splice(end->watch.fd, NULL, end->pipe[1], NULL, limit, SPLICE_F_NONBLOCK);
+		if (got > 0 || (got < 0 && !end->urgent) || sockatmark(end->watch.fd) != 1)
+			return (ssize_t)note_read(end, got);
+		end->urgent = true;
+		if (carry_urgent_byte(end) < 0)
+			break;
+	}
+	return 0;
 }
 
 static int unsent(const struct end *end)
@@ -154,20 +159,21 @@ static int unsent(const struct end *end)
 	return end->broken || ioctl(end->watch.fd, SIOCOUTQ, &size) < 0 ? 0 : size;
 }
 
-/* A reset discards what is still unsent, so it waits for that to go. */
+static bool is_broken(const struct flow *flow)
+{
+	return flow->ends[INNER].broken || flow->ends[OUTER].broken;
+}
+
+/* A reset discards what is still unsent, so it waits for what the broken end had sent to get
+ * through. */
 static void pass_reset_on(struct flow *flow)
 {
-	if (unsent(&flow->ends[INNER]) + unsent(&flow->ends[OUTER]) == 0 ||
-	    flow->attempt++ == RESET_POLLS)
+	const struct end *end = &flow->ends[flow->ends[INNER].broken ? INNER : OUTER];
+
+	if ((end->done && unsent(other(end)) == 0) || flow->attempt++ >= RESET_POLLS)
 		flow_end(flow, false);
 	else
 		flow_set_deadline(flow, deadline_in(RESET_POLL_MS));
-}
-
-static bool reset_is_due(const struct flow *flow)
-{
-	return (flow->ends[INNER].broken && flow->ends[INNER].done) ||
-	       (flow->ends[OUTER].broken && flow->ends[OUTER].done);
 }
 
 /* No more will go from this end to the other. */
@@ -177,7 +183,7 @@ static void finish(struct end *end)
 
 	end->done = true;
 	return_pipe(end);
-	if (reset_is_due(end->flow))
+	if (is_broken(end->flow))
 		pass_reset_on(end->flow);
 	else if (to->done)
 		flow_end(end->flow, true);
@@ -203,6 +209,7 @@ static bool flush(struct end *end)
 		if (sent <= 0)
 			return false;
 		end->piped -= (size_t)sent;
+		end->flow->attempt = 0;
 		if (side_of(end) == INNER)
 			last_upload = deadline_in(0);
 	}
@@ -248,7 +255,7 @@ static void stream_ready(struct watch *watch, uint32_t events)
 		enqueue(end);
 	if ((events & EPOLLOUT) && (other(end)->piped > 0 || other(end)->urgent))
 		enqueue(other(end));
-	if ((events & EPOLLERR) && end->done)
+	if (events & EPOLLERR)
 		pass_reset_on(end->flow);
 }
 
@@ -271,7 +278,7 @@ void stream_start(struct flow *flow)
 
 void stream_timeout(struct flow *flow)
 {
-	if (reset_is_due(flow)) {
+	if (is_broken(flow)) {
 		pass_reset_on(flow);
 	} else if (flow->opening && flow->opening->partial) {
 		(void)!admission_opening(flow, true); /* Which refuses it, and says why. */
@@ -331,7 +338,14 @@ int64_t stream_last_upload(void)
 	return last_upload;
 }
 
+/* All but the FIN, whose acknowledgement may be delayed. */
 bool stream_uploaded(const struct flow *flow)
 {
-	return flow->ends[INNER].done && unsent(&flow->ends[OUTER]) == 0;
+	return flow->ends[INNER].done && unsent(&flow->ends[OUTER]) <= !is_broken(flow);
+}
+
+/* The host's kernel goes on sending after a clean close. */
+void stream_abandon(struct flow *flow)
+{
+	flow_end(flow, flow->ends[INNER].done && !is_broken(flow));
 }
