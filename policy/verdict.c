@@ -9,11 +9,11 @@
 
 /* Hosts */
 
-static bool parse_port(const char *text, const char *end, uint16_t *ret)
+bool host_parse_port(const char *text, size_t length, uint16_t *ret)
 {
 	unsigned port = 0;
 
-	for (const char *digit = text; digit < end; digit++) {
+	for (const char *digit = text; digit < text + length; digit++) {
 		port = port * 10 + (unsigned)(*digit - '0');
 		if (*digit < '0' || *digit > '9' || port == 0 || port > UINT16_MAX)
 			return false;
@@ -29,7 +29,7 @@ bool host_parse(const char *text, size_t length, struct host *ret)
 	bool valid;
 
 	if (colon && end[-1] != ']') {
-		if (!parse_port(colon + 1, end, &host.port))
+		if (!host_parse_port(colon + 1, (size_t)(end - colon - 1), &host.port))
 			return false;
 		length = (size_t)(colon - text);
 	}

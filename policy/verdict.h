@@ -13,6 +13,9 @@ struct host {
 
 bool host_parse(const char *text, size_t length, struct host *ret) must_check;
 
+/* 1 to 65535, with no leading zero. */
+bool host_parse_port(const char *text, size_t length, uint16_t *ret) must_check;
+
 #define HOST_TEXT (NAME_SIZE + 8)
 const char *host_format(const struct host *host, char text[HOST_TEXT]);
 

@@ -1,8 +1,8 @@
 PROGRAMS += $(BUILD)/cubby-policy
-ALL_LIBS += -lyaml -lseccomp
+ALL_LIBS += -lyaml -lseccomp -lnftnl -lmnl -lnettle
 
 $(BUILD)/cubby-policy: $(call objects,$(BASE) common/text.c proto/network.proto proto/policy.proto proto/record.proto \
 	$(wildcard policy/*.c policy/compiler/*.c))
-$(BUILD)/cubby-policy: LIBS := -lyaml -lseccomp
+$(BUILD)/cubby-policy: LIBS := -lyaml -lseccomp -lnftnl -lmnl -lnettle
 # Dynamic, because users and groups come from NSS.
 $(BUILD)/cubby-policy: LINKAGE := -pie

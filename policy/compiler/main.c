@@ -14,6 +14,7 @@ static const char help[] =
 	"Usage: cubby policy check FILE\n"
 	"       cubby policy apply FILE\n"
 	"       cubby policy refresh\n"
+	"       cubby policy explain TEMPLATE HOST[:PORT]\n"
 	"\n"
 	"The policy is a YAML file that says what sandboxes may use, and who may start them.\n"
 	"\n"
@@ -24,6 +25,8 @@ static const char help[] =
 	"           environment that a running sandbox uses.\n"
 	"  refresh  Compile the policy in force again with this version of Cubby, leaving\n"
 	"           unapplied edits alone. Needs root. Installing does this for you.\n"
+	"  explain  Say whether a sandbox of TEMPLATE may connect there, and by which rule.\n"
+	"           `cubby policy explain --help` says more.\n"
 	"\n"
 	"FILE may be - for standard input. The smallest useful policy:\n"
 	"\n"
@@ -142,5 +145,5 @@ int main(int argc, char **argv)
 								: "this takes no FILE");
 		return run(&commands[i], argv[2]);
 	}
-	return bad_usage("choose check, apply or refresh");
+	return bad_usage("choose check, apply, refresh or explain");
 }

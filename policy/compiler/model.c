@@ -1,6 +1,7 @@
 #include "policy/compiler/model.h"
 
 #include "policy/compiler/host.h"
+#include "policy/compiler/network.h"
 #include "policy/compiler/values.h"
 #include "policy/rules.h"
 
@@ -100,6 +101,7 @@ static const struct key spec_keys[] = {
 	{ "max_import", &values_size, NULL, 1, 1024 * TIB },
 	{ "max_export", &values_size, NULL, 1, 1024 * TIB },
 	{ "audit_arguments", &values_boolean, "false" },
+	{ "network" },
 	{ NULL },
 };
 
@@ -356,7 +358,7 @@ static void finish_policy(struct reading *reading, const struct node *node, void
 	const struct node *tenants = tree_get(node, "tenants");
 	Policy *policy = message;
 
-	(void)reading;
+	network_read(reading);
 	policy->local_tenants = tenants && tenants->kind == NODE_SCALAR;
 }
 
@@ -365,6 +367,9 @@ static const struct type version = { "1", parse_version };
 /* Folders and environments come before the templates whose rules look at them. */
 static const struct key policy_keys[] = {
 	{ "version", &version, .required = true },
+	{ "resolvers" },
+	{ "upstream_proxy" },
+	{ "nat64_prefixes" },
 	{ "host_folders", &host_folder },
 	{ "skills", &host_folder },
 	{ "specs", &spec },
@@ -385,6 +390,6 @@ Policy *model_read(struct source *source)
 		return NULL;
 	reading.policy = arena_alloc(source->arena, sizeof *reading.policy);
 	policy__init(reading.policy);
-	schema_read(&reading, &whole);
+	schema_read(&reading, &whole, reading.root, &reading.policy->base);
 	return source->n_problems == 0 ? reading.policy : NULL;
 }

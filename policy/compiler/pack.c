@@ -2,6 +2,8 @@
 
 #include "policy/compiler/blanks.h"
 #include "policy/compiler/filters.h"
+#include "policy/compiler/nftables.h"
+#include "proto/frame.h"
 
 #include <endian.h>
 #include <seccomp.h>
@@ -21,6 +23,25 @@ static int make_data(Policy *policy, const struct source *source, char **ret_dat
 	return result;
 }
 
+/* Replaces the networks with copies, since the caller may own the originals as a message. */
+static int make_batches(struct arena *arena, Policy *policy, struct error *err)
+{
+	Network **copies = arena_alloc(arena, policy->n_networks * sizeof *copies);
+
+	for (size_t i = 0; i < policy->n_networks; i++) {
+		const Network *network = policy->networks[i];
+		auto_message Rules *rules =
+			rules__unpack(NULL, network->rules.len, network->rules.data);
+
+		if (!rules)
+			return fail(err, ERR_UNAVAILABLE, "the compiled policy is damaged");
+		copies[i] = memcpy(arena_alloc(arena, sizeof *network), network, sizeof *network);
+		copies[i]->nftables = nftables_compile(arena, rules);
+	}
+	policy->networks = copies;
+	return 0;
+}
+
 int pack_policy(const Policy *policy, const struct source *source, ProtobufCBinaryData *ret,
 		struct error *err)
 {
@@ -32,6 +53,7 @@ int pack_policy(const Policy *policy, const struct source *source, ProtobufCBina
 
 	whole.filters = &filters;
 	if (filters_compile(source->arena, SCMP_ARCH_NATIVE, &filters, err) < 0 ||
+	    make_batches(source->arena, &whole, err) < 0 ||
 	    make_data(&whole, source, &data, &data_size, err) < 0)
 		return -1;
 	message_size = policy__get_packed_size(&whole);

@@ -18,10 +18,11 @@ static void blame_type(struct reading *reading, const struct key *key, const str
 	};
 	struct source *source = reading->source;
 
-	source_blame(source, node->place, "%s must be %s, not %s", label(reading, key, node),
-		     wanted,
-		     node->kind == NODE_SCALAR ? arena_printf(source->arena, QUOTED, node->text)
-					       : kinds[node->kind]);
+	source_blame(
+		source, node->place, "%s must be %s, not %s", label(reading, key, node), wanted,
+		node->kind == NODE_SCALAR ? arena_printf(source->arena, QUOTED,
+							 source_without_secret(source, node->text))
+					  : kinds[node->kind]);
 }
 
 static bool read_number(struct reading *reading, const struct key *key, const struct node *node,
@@ -140,7 +141,7 @@ static void read_list(struct reading *reading, const struct key *key,
 	*(size_t *)(message + field->quantifier_offset) = node->count;
 }
 
-static void read_key(struct reading *reading, const struct key *key, const struct node *map,
+void schema_read_key(struct reading *reading, const struct key *key, const struct node *map,
 		     ProtobufCMessage *message)
 {
 	const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
@@ -177,7 +178,7 @@ static void check_known(struct reading *reading, const struct key *keys, const s
 		used += (size_t)snprintf(known + used, sizeof known - used, "%s%s",
 					 used ? ", " : "", key->name);
 	source_blame(reading->source, name->place, "unknown key " QUOTED "; the keys here are %s",
-		     name->text, known);
+		     source_without_secret(reading->source, name->text), known);
 }
 
 static void read_map(struct reading *reading, const struct type *type, const struct node *node,
@@ -186,15 +187,17 @@ static void read_map(struct reading *reading, const struct type *type, const str
 	for (size_t i = 0; i < node->count; i++)
 		check_known(reading, type->keys, node->items[i]->key);
 	for (const struct key *key = type->keys; key->name; key++)
-		read_key(reading, key, node, message);
+		if (key->type)
+			schema_read_key(reading, key, node, message);
 	if (type->finish)
 		type->finish(reading, node, message);
 }
 
-void schema_read(struct reading *reading, const struct type *type)
+void schema_read(struct reading *reading, const struct type *type, const struct node *node,
+		 ProtobufCMessage *message)
 {
-	if (reading->root->kind == NODE_MAP)
-		read_map(reading, type, reading->root, &reading->policy->base);
+	if (node->kind == NODE_MAP || node->kind == NODE_EMPTY)
+		read_map(reading, type, node, message);
 	else
-		blame_type(reading, NULL, reading->root, type->wanted);
+		blame_type(reading, NULL, node, type->wanted);
 }

@@ -21,7 +21,10 @@ union value {
 	void *message; /* Made before it is read. */
 };
 
-/* Keys are read in the order of their table, which ends with an empty row. */
+/*
+ * Keys are read in the order of their table, which ends with an empty row. One with no type is
+ * known, but belongs in another message: a `finish` reads it.
+ */
 struct key {
 	const char *name;
 	const struct type *type; /* Of each entry, where the field is repeated. */
@@ -55,5 +58,10 @@ struct type {
 	const char *name_rule;
 };
 
-/* Fills in reading->policy from reading->root. */
-void schema_read(struct reading *reading, const struct type *type);
+/* Fills in a message from a node that should be a map of this type. */
+void schema_read(struct reading *reading, const struct type *type, const struct node *node,
+		 ProtobufCMessage *message);
+
+/* Fills in one of its fields, from one key of a map. */
+void schema_read_key(struct reading *reading, const struct key *key, const struct node *map,
+		     ProtobufCMessage *message);

@@ -47,6 +47,13 @@ void source_blame(struct source *source, struct place place, const char *format,
 	arena_push(source->arena, source->problems, source->n_problems, problem);
 }
 
+const char *source_without_secret(struct source *source, const char *text)
+{
+	const char *at = strrchr(text, '@');
+
+	return at ? arena_printf(source->arena, "...%s", at) : text;
+}
+
 static int compare_problems(const void *left, const void *right)
 {
 	const struct problem *a = left, *b = right;

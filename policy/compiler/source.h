@@ -32,5 +32,8 @@ int source_read(struct arena *arena, const char *path, struct source *ret, struc
 void source_blame(struct source *source, struct place place, const char *format, ...)
 	printf_like(3, 4);
 
+/* For quoting text that may be a misplaced URL: all before its last '@' is left out. */
+const char *source_without_secret(struct source *source, const char *text);
+
 /* Writes "FILE:LINE:COLUMN: what is wrong" for each problem, in file order. */
 void source_print_problems(struct source *source, FILE *out);

@@ -96,6 +96,10 @@ static void blame_syntax(struct reader *reader)
 			     "%s; save the file as plain text in UTF-8", parser->problem);
 	else if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
 		source_blame(source, place, "YAML allows no tab here; indent with spaces");
+	else if (parser->context && streq(parser->context, "while scanning an alias"))
+		source_blame(
+			source, place_of(parser->context_mark),
+			"YAML takes a leading * for an alias; quote the text, as in \"*.example.org\"");
 	else
 		source_blame(
 			source, place,
