@@ -64,4 +64,5 @@ int cli_run(const struct arguments *arguments, struct error *err);
 int cli_export(const struct arguments *arguments, struct error *err);
 int cli_destroy(const struct arguments *arguments, struct error *err);
 int cli_audit(const struct arguments *arguments, struct error *err);
+int cli_explain(const struct arguments *arguments, struct error *err);
 int cli_doctor(const struct arguments *arguments, struct error *err);

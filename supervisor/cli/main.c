@@ -30,14 +30,29 @@ static const struct cli_command commands[] = {
 	  TAKES(TEMPLATE) | TAKES(TENANT), 0, 0, false, cli_doctor },
 };
 
+static const struct cli_command explain = {
+	"policy explain",
+	"TEMPLATE HOST[:PORT]",
+	"Say whether a sandbox of TEMPLATE may connect there, and by which rule",
+	"HOST may be a name, an address or a URL. Nothing is run and no name is resolved.\n"
+	"The exit status is 0 if it is allowed (with no PORT: on some port), and 1 if not.\n"
+	"\n  cubby policy explain online https://example.com/\n",
+	TAKES(TENANT) | TAKES(JSON),
+	2,
+	2,
+	false,
+	cli_explain
+};
+
 static void list_commands(FILE *out)
 {
 	(void)fputs("Usage: cubby COMMAND [OPTIONS]\n\nCommands:\n", out);
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
 		(void)fprintf(out, "  %-9s %s\n", commands[i].name, commands[i].summary);
-	(void)fputs("  policy    Check or apply the admin's policy\n\n"
-		    "`cubby COMMAND --help` says more. `cubby --version` gives the version.\n",
-		    out);
+	(void)fputs(
+		"  policy    Check or apply the admin's policy, or explain a network verdict\n\n"
+		"`cubby COMMAND --help` says more. `cubby --version` gives the version.\n",
+		out);
 }
 
 /* Otherwise the next file to be opened would be taken for a standard stream. */
@@ -82,6 +97,8 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
 		if (streq(name, commands[i].name))
 			return dispatch(&commands[i], argc - 1, argv + 1);
+	if (streq(name, "policy") && argc > 2 && streq(argv[2], "explain"))
+		return dispatch(&explain, argc - 2, argv + 2);
 	if (streq(name, "policy")) {
 		/* A program of its own, so that no other command pays for loading its libraries. */
 		argv[1] = "cubby-policy";

@@ -107,6 +107,16 @@ int sandbox_describe(struct sandbox *sandbox, const char *tenant, struct error *
 	return launch(sandbox, tenant, &request, NULL, err);
 }
 
+int sandbox_explain(struct sandbox *sandbox, const char *tenant, const char *template,
+		    struct error *err)
+{
+	Request request = REQUEST__INIT;
+
+	request.operation_case = REQUEST__OPERATION_EXPLAIN;
+	request.explain = (char *)template;
+	return launch(sandbox, tenant, &request, NULL, err);
+}
+
 static int tell(const struct sandbox *sandbox, const Request *request, struct error *err)
 {
 	return frame_send(sandbox->keeper, &request->base, NULL, NO_DEADLINE) < 0 ? lost_keeper(err)

@@ -29,6 +29,10 @@ int sandbox_reopen(struct sandbox *sandbox, const char *tenant, const char *id, 
 /* Asks what the tenant was granted: the answer is sandbox->reply->grants. */
 int sandbox_describe(struct sandbox *sandbox, const char *tenant, struct error *err) must_check;
 
+/* Asks for a template's network: the answer is sandbox->reply->rules and sandbox->info->spec. */
+int sandbox_explain(struct sandbox *sandbox, const char *tenant, const char *template,
+		    struct error *err) must_check;
+
 /* Returns the channel to a files worker. */
 int sandbox_open_files(const struct sandbox *sandbox, bool writing, struct error *err) must_check;
 
