@@ -245,6 +245,14 @@ void cgroup_create(struct sandbox *sandbox)
 	must(sandbox->cgroups.oom_counter, "open the count of out-of-memory kills");
 }
 
+/* Makes this process's memory and CPU the sandbox's. On v2 it was born into its cgroup. */
+void cgroup_charge_worker(const struct cgroups *cgroups)
+{
+	if (!cgroups->v2 && (write(cgroups->entries.fd[MEMORY], "0", 1) < 0 ||
+			     write(cgroups->entries.fd[CPU], "0", 1) < 0))
+		must(-1, "enter the sandbox's cgroups");
+}
+
 /* Only an empty cgroup can be removed, so success also shows that the workload is dead. */
 bool cgroup_remove(const struct cgroups *cgroups, const Record *record)
 {

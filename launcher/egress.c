@@ -14,6 +14,8 @@
 #define RESTART_MS 250 /* The least time between two starts. */
 #define DRAIN_MS 60000
 #define BACKLOG 4096
+#define AUDIT_BUDGET (2 * MIB) /* So that one sandbox cannot push its tenant's other records out. \
+				*/
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -88,6 +90,27 @@ void egress_open(struct sandbox *sandbox, int netns)
 	must(setns(host, CLONE_NEWNET), "return to the host's network namespace");
 }
 
+static void audit_decision(struct sandbox *sandbox, const AuditRecord *decision, const char *source)
+{
+	bool connected = streq(decision->operation, "connect") && streq(decision->outcome, "ok");
+	AuditRecord entry = AUDIT_RECORD__INIT;
+
+	entry.operation =
+		streq(decision->operation, "resolve") || streq(decision->operation, "send")
+			? decision->operation
+			: "connect";
+	entry.outcome = decision->outcome;
+	entry.destination = decision->destination;
+	entry.address = decision->address;
+	entry.reason = decision->reason;
+	entry.count = decision->count;
+	sandbox->egress.audited[connected].bytes += 64 + audit_record__get_packed_size(&entry);
+	if (sandbox->egress.audited[connected].bytes > AUDIT_BUDGET)
+		sandbox->egress.audited[connected].unrecorded += entry.count;
+	else
+		(void)audit_append(sandbox, entry, source);
+}
+
 /* Audits a decision, and keeps a copy for the caller if it is the first refusal of its destination.
  */
 static void record_decision(struct sandbox *sandbox, const AuditRecord *decision,
@@ -96,7 +119,7 @@ static void record_decision(struct sandbox *sandbox, const AuditRecord *decision
 	struct egress *egress = &sandbox->egress;
 	AuditRecord *copy;
 
-	(void)audit_append(sandbox, *decision, source);
+	audit_decision(sandbox, decision, source);
 	if (streq(decision->outcome, "ok") || !*decision->reason ||
 	    egress->n_refusals == MAX_REFUSALS)
 		return;
@@ -186,7 +209,7 @@ int64_t egress_watch(const struct egress *egress, struct pollfd events[EGRESS_WA
 
 void egress_attend(struct sandbox *sandbox, const struct pollfd events[EGRESS_WATCHES])
 {
-	if (!(events[0].revents | events[1].revents | events[2].revents))
+	if (!(events[0].revents | events[1].revents | events[2].revents | events[3].revents))
 		return;
 	if (sandbox->egress.channel >= 0)
 		hear_broker(sandbox);
@@ -215,8 +238,20 @@ void egress_drain(struct sandbox *sandbox)
 		hear_broker(sandbox);
 }
 
-void egress_close(struct egress *egress)
+void egress_close(struct sandbox *sandbox)
 {
+	struct egress *egress = &sandbox->egress;
+	AuditRecord rest = AUDIT_RECORD__INIT;
+
 	stop_broker(egress);
 	frame_fds_done(&egress->fds);
+	rest.operation = "connect";
+	rest.destination = "(others)";
+	for (int connected = 0; connected < 2; connected++) {
+		rest.outcome = connected ? "ok" : "limit_reached";
+		rest.count = egress->audited[connected].unrecorded;
+		egress->audited[connected].unrecorded = 0;
+		if (rest.count > 0)
+			(void)audit_append(sandbox, rest, "launcher");
+	}
 }

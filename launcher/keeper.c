@@ -59,7 +59,7 @@ static void stop_processes(struct sandbox *sandbox)
 {
 	child_kill(sandbox->init);
 	child_kill(sandbox->worker);
-	egress_close(&sandbox->egress);
+	egress_close(sandbox);
 	child_reap(&sandbox->init);
 	child_reap(&sandbox->worker);
 }

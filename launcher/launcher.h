@@ -70,6 +70,9 @@ struct egress {
 	int64_t next_start;
 	AuditRecord *refusals[MAX_REFUSALS];
 	size_t n_refusals;
+	struct {
+		uint64_t bytes, unrecorded;
+	} audited[2]; /* The rest, and connections that were made. */
 };
 
 /* Socket pairs to a child: [0] is the keeper's end and [1] the child's. */
@@ -142,6 +145,7 @@ void record_remove(const struct sandbox *sandbox, const Record *record);
 int cgroup_open_root(struct cgroups *cgroups);
 void cgroup_choose(struct sandbox *sandbox);
 void cgroup_create(struct sandbox *sandbox);
+void cgroup_charge_worker(const struct cgroups *cgroups);
 bool cgroup_remove(const struct cgroups *cgroups, const Record *record);
 void cgroup_show(const struct sandbox *sandbox, int root);
 
@@ -177,12 +181,12 @@ void network_enter(int netns, int proc, bool routed);
 void network_load_rules(struct frame_fds *fds, const Network *network);
 
 /* egress.c */
-#define EGRESS_WATCHES 3
+#define EGRESS_WATCHES 4
 void egress_open(struct sandbox *sandbox, int netns);
 int64_t egress_watch(const struct egress *egress, struct pollfd events[EGRESS_WATCHES]);
 void egress_attend(struct sandbox *sandbox, const struct pollfd events[EGRESS_WATCHES]);
 void egress_drain(struct sandbox *sandbox);
-void egress_close(struct egress *egress);
+void egress_close(struct sandbox *sandbox);
 
 /* share.c */
 void share_prepare(const struct sandbox *sandbox, struct share *share);

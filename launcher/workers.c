@@ -34,8 +34,8 @@ static _Noreturn void become_worker(const struct sandbox *sandbox, const struct 
 {
 	int program = open_program(FILES_PATH);
 
-	if (in_cgroup && !sandbox->cgroups.v2)
-		must(write(sandbox->cgroups.entries.fd[0], "0", 1), "enter the sandbox's cgroup");
+	if (in_cgroup)
+		cgroup_charge_worker(&sandbox->cgroups);
 	must(setns(sandbox->userns, CLONE_NEWUSER), "enter the user namespace");
 	must(process_become(sandbox->record.uid), "change ids");
 	run_program(lines, program, FILE_CAPS, "cubby-files", "workspace");
@@ -76,16 +76,19 @@ static _Noreturn void become_broker(const struct sandbox *sandbox, const struct 
 {
 	int program = open_program(EGRESS_PATH);
 
+	cgroup_charge_worker(&sandbox->cgroups);
 	must(process_become(ids_broker(&sandbox->record)), "change ids");
 	must(unshare(CLONE_NEWUSER), "make a user namespace");
 	run_program(lines, program, 0, "cubby-egress", NULL);
 }
 
-/* Returns the channel to a new broker, in the host's network. */
+/* Returns the channel to a new broker, in the host's network. What it costs, the sandbox pays. */
 int workers_start_broker(struct sandbox *sandbox, struct error *err)
 {
 	auto_lines struct lines lines = NO_LINES;
-	pid_t pid = child_start(&lines, 0, -1, &sandbox->egress.broker);
+	pid_t pid =
+		child_start(&lines, 0, sandbox->cgroups.v2 ? sandbox->cgroups.entries.fd[0] : -1,
+			    &sandbox->egress.broker);
 
 	if (pid == 0)
 		become_broker(sandbox, &lines);

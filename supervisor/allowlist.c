@@ -28,13 +28,16 @@ static int add_rules(scmp_filter_ctx filter, const struct allowed_call *calls, s
 	int result = 0;
 
 	for (const struct allowed_call *row = calls; result == 0 && row < calls + count; row++) {
-		struct scmp_arg_cmp test = { row->argument, SCMP_CMP_MASKED_EQ, row->mask,
-					     row->value };
+		struct scmp_arg_cmp tests[] = { { row->argument, SCMP_CMP_MASKED_EQ, row->mask,
+						  row->value },
+						row->also[0],
+						row->also[1] };
+		unsigned n_tests = (row->mask != 0) + (tests[1].op != 0) + (tests[2].op != 0);
 
 		/* A call that this architecture lacks has a negative number. */
 		if (row->call >= 0)
-			result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, row->call,
-							row->mask != 0, &test);
+			result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, row->call, n_tests,
+							tests);
 	}
 	return result;
 }

@@ -10,6 +10,7 @@ struct allowed_call {
 	int call;
 	unsigned argument;
 	uint64_t mask, value;
+	struct scmp_arg_cmp also[2]; /* Further tests, unless they are zeroes. */
 };
 
 /* Allows these, and besides only using open descriptors, memory that cannot run, and the clock. */

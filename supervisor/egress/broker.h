@@ -76,6 +76,8 @@ typedef void resolver_answer(void *context, int status, int timeouts, unsigned c
 			     int size);
 #define RESOLVER_MAX_ADDRESSES 512
 int resolver_open(struct error *err) must_check;
+/* Follows the host's resolv.conf. It may cancel queries, so an answer must not call it. */
+void resolver_refresh(void);
 void resolver_ask(const char *name, int type, resolver_answer *answer, void *context);
 /* Those in an answer to an A or AAAA question, wherever its aliases lead, and their least TTL. */
 size_t resolver_addresses(const uint8_t *reply, int size, int type,

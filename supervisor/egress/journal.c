@@ -1,7 +1,8 @@
 /*
  * Every decision is recorded, but a flood must not cost the host's disk. The first of its kind goes
  * to the keeper at once; repeats within a second go as one count; and past MAX_KINDS in a second,
- * so do the rest of each outcome.
+ * so do the rest of each outcome. Connections that were made have an allowance of their own, so
+ * that noise cannot hide them.
  */
 #include "supervisor/egress/broker.h"
 
@@ -16,9 +17,9 @@ static struct kind {
 	char destination[HOST_TEXT], address[ADDRESS_TEXT];
 	char *reason;
 	uint64_t unsent;
-} kinds[MAX_KINDS + 16]; /* With room for the others of every operation and outcome. */
+} kinds[2 * MAX_KINDS + 16]; /* With room for the others of every operation and outcome. */
 
-static size_t n_kinds;
+static size_t n_kinds, n_by_class[2];
 static int64_t window_end = NO_DEADLINE;
 
 /* With no keeper to record decisions, none may be made. */
@@ -67,10 +68,11 @@ void journal_note(const char *operation, const char *outcome, const struct quest
 		  const char *reason)
 {
 	struct kind wanted = { operation, outcome }, *kind;
+	size_t *n_alike = &n_by_class[streq(operation, "connect") && streq(outcome, "ok")];
 
 	describe(&wanted, question);
 	kind = find(&wanted);
-	if (!kind && n_kinds >= MAX_KINDS) {
+	if (!kind && *n_alike >= MAX_KINDS) {
 		wanted = (struct kind){ operation, outcome, OTHERS };
 		reason = "";
 		kind = find(&wanted);
@@ -81,6 +83,7 @@ void journal_note(const char *operation, const char *outcome, const struct quest
 	}
 	window_end = earlier(window_end, deadline_in(WINDOW_MS));
 	kind = &kinds[n_kinds++];
+	++*n_alike;
 	*kind = wanted;
 	kind->reason = strdup(reason);
 	kind->unsent = 1;
@@ -102,7 +105,7 @@ void journal_flush(void)
 		send_count(&kinds[i]);
 		free(kinds[i].reason);
 	}
-	n_kinds = 0;
+	n_kinds = n_by_class[0] = n_by_class[1] = 0;
 	window_end = NO_DEADLINE;
 }
 

@@ -114,6 +114,7 @@ static void ask_upstream(const struct lookup *lookup)
 	}
 	*copy = *lookup;
 	pending++;
+	resolver_refresh();
 	resolver_ask(copy->query.name, copy->query.type, resolved, copy);
 }
 

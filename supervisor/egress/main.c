@@ -12,10 +12,23 @@
 
 #define MAX_SETUP (64 * MIB)
 
+#define SOCKET(family, type)                                         \
+	{                                                            \
+		SCMP_SYS(socket), 0, UINT32_MAX, family,             \
+		{                                                    \
+			{ 1, SCMP_CMP_MASKED_EQ, 0xf, type },        \
+			{                                            \
+				2, SCMP_CMP_MASKED_EQ, UINT32_MAX, 0 \
+			}                                            \
+		}                                                    \
+	}
+
 /* No file, program or process, no Unix socket, and no listening. */
 static const struct allowed_call allowed[] = {
-	{ SCMP_SYS(socket), 0, UINT32_MAX, AF_INET },
-	{ SCMP_SYS(socket), 0, UINT32_MAX, AF_INET6 },
+	SOCKET(AF_INET, SOCK_STREAM),
+	SOCKET(AF_INET, SOCK_DGRAM),
+	SOCKET(AF_INET6, SOCK_STREAM),
+	SOCKET(AF_INET6, SOCK_DGRAM),
 	{ SCMP_SYS(connect) },
 	{ SCMP_SYS(accept4) },
 	{ SCMP_SYS(shutdown) },

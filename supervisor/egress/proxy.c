@@ -79,6 +79,7 @@ void proxy_dial(struct flow *flow)
 		known[0] = literal;
 		n_known = 1;
 	} else if (deadline_left_ms(stale) == 0) {
+		resolver_refresh();
 		resolver_ask(host, ns_t_a, found_ipv4, flow);
 		return;
 	}

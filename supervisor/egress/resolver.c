@@ -61,7 +61,7 @@ static int use_servers(const struct address *addresses, size_t count)
 }
 
 /* This root is empty, so the keeper opens the file. A keeper that is ending no longer answers. */
-static void follow_host(void)
+void resolver_refresh(void)
 {
 	static struct address current[MAX_SERVERS];
 	static char text[16 * KIB];
@@ -73,7 +73,8 @@ static void follow_host(void)
 	size_t count;
 
 	ask.needs_resolvers = true;
-	if (frame_send(CHANNEL_FD, &ask.base, NULL, NO_DEADLINE) == 0)
+	if (broker.uplink->n_resolvers == 0 &&
+	    frame_send(CHANNEL_FD, &ask.base, NULL, NO_DEADLINE) == 0)
 		answer =
 			frame_receive(CHANNEL_FD, &egress_setup__descriptor, 0, &file, NO_DEADLINE);
 	if (!answer)
@@ -118,8 +119,6 @@ int resolver_open(struct error *err)
 
 void resolver_ask(const char *name, int type, resolver_answer *answer, void *context)
 {
-	if (broker.uplink->n_resolvers == 0)
-		follow_host();
 	ares_query(channel, name, ns_c_in, type, answer, context);
 }
 

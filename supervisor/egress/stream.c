@@ -347,5 +347,8 @@ bool stream_uploaded(const struct flow *flow)
 /* The host's kernel goes on sending after a clean close. */
 void stream_abandon(struct flow *flow)
 {
+	if (!flow->ends[INNER].done && !is_broken(flow))
+		admission_note(flow, "unavailable",
+			       "the last of what the command sent was not delivered in time");
 	flow_end(flow, flow->ends[INNER].done && !is_broken(flow));
 }
