@@ -1,7 +1,9 @@
 /* Any bytes give either printable messages, or a policy that keeps the launcher's rules. */
 #include "policy/compiler/model.h"
+#include "policy/compiler/nftables.h"
 #include "policy/file.h"
 #include "policy/rules.h"
+#include "policy/verdict.h"
 #include "proto/frame.h"
 
 #include <assert.h>
@@ -29,6 +31,24 @@ static void check_template(const Policy *policy, const Template *template)
 		       !strchr(template->read_only[i], '/'));
 }
 
+static void check_network(struct arena *arena, const Network *network)
+{
+	auto_message Rules *rules = rules__unpack(NULL, network->rules.len, network->rules.data);
+
+	assert(rules && streq(rules->spec, network->spec));
+	for (size_t i = 0; i < rules->n_deny; i++) {
+		const NameRule *rule = rules->deny[i];
+		struct question question = {
+			arena_printf(arena, "%s%s",
+				     rule->kind == NAME_RULE__KIND__EXACT ? "" : "a.", rule->name),
+			.port = (uint16_t)rule->port,
+		};
+
+		assert(!verdict_decide(rules, &question).allowed);
+	}
+	assert(nftables_compile(arena, rules).len > 0);
+}
+
 static void check_policy(struct arena *arena, const Policy *model)
 {
 	uint8_t *packed = arena_alloc(arena, policy__get_packed_size(model));
@@ -45,6 +65,8 @@ static void check_policy(struct arena *arena, const Policy *model)
 	}
 	for (size_t i = 0; i < policy->n_templates; i++)
 		check_template(policy, policy->templates[i]);
+	for (size_t i = 0; i < policy->n_networks; i++)
+		check_network(arena, policy->networks[i]);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

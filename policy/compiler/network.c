@@ -121,7 +121,7 @@ static bool blame_name(struct reading *reading, const struct key *key, const str
 		return blame(
 			reading, node,
 			"has a space or a separator; give each name, and each of its ports, an entry of its own");
-	if (strchr(text, ':') && !strchr(text + 1, '*'))
+	if (bare[strcspn(bare, "*:")] == ':')
 		return blame(
 			reading, node,
 			"must be a name and one port from 1 to 65535; leave the port out to mean all");

@@ -3,10 +3,10 @@
 /* What a message calls a value. */
 static const char *label(struct reading *reading, const struct key *key, const struct node *node)
 {
-	if (node == reading->root)
-		return "the policy";
 	if (node->key)
 		return arena_printf(reading->source->arena, QUOTED, node->key->text);
+	if (!key)
+		return "the policy";
 	return arena_printf(reading->source->arena, "each entry of '%s'", key->name);
 }
 

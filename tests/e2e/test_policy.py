@@ -8,11 +8,13 @@ import signal
 import stat
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from harness import COMPILED_POLICY, SHIPPED_POLICY, STATE, TOP, eventually, output, read, refused
+from wire import messages
 
 FOLDER = COMPILED_POLICY.parent
 SOURCE = FOLDER / "policy.yaml"
@@ -301,3 +303,157 @@ def test_tenants_are_found_by_name(root, member, neighbour, key):
     output(apply(root, marked("acme").replace("tenants: local", tenants)))
     assert in_force(member) == "acme"
     assert neighbour.sh("true").returncode == 125
+
+
+# The nftables batch, with no broker
+
+
+def batches():
+    packed = COMPILED_POLICY.read_bytes()
+    size = struct.unpack_from("<I", packed, 12)[0]
+    policy = messages()["Policy"].FromString(packed[24:24 + size])
+    return {network.spec: network.nftables for network in policy.networks}
+
+
+def test_refresh_renews_the_batches(root):
+    fresh = batches()
+    assert list(fresh) == ["online"]
+    spoiled = bytes(len(fresh["online"]))
+    COMPILED_POLICY.write_bytes(COMPILED_POLICY.read_bytes().replace(fresh["online"], spoiled))
+    assert batches() == {"online": spoiled}
+    output(root.cubby("policy", "refresh"))
+    assert batches() == fresh
+
+
+# Wires a namespace in which every address is local, and loads the batch from standard input.
+WIRED = r"""
+import errno, socket, struct, subprocess, sys
+from socket import AF_INET, AF_INET6, AF_NETLINK, SOCK_DGRAM, SOCK_RAW, SOL_SOCKET
+
+for line in ["link set lo up", "address add 192.0.0.2/32 dev lo",
+             "address add fdcb:b1e5::2/128 dev lo nodad",
+             "route add local default dev lo src 192.0.0.2 table main",
+             "-6 route add local default dev lo src fdcb:b1e5::2 table main"]:
+    subprocess.run(["ip", *line.split()], check=True)
+batch = sys.stdin.buffer.read()
+netlink = socket.socket(AF_NETLINK, SOCK_RAW, 12)
+netlink.setsockopt(SOL_SOCKET, 32, len(batch) + 4096)  # SO_SNDBUFFORCE
+netlink.send(batch)
+for attribute in [struct.pack("HHB3x", 5, 1, 1), struct.pack("HH4sB3x", 10, 2, b"\0\0\1\0", 2)]:
+    body = struct.pack(">BBH", 0, 0, 1) + attribute  # Binds log group 1; asks for packets.
+    netlink.send(struct.pack("IHHII", 16 + len(body), 0x401, 1, 0, 0) + body)
+
+def family(address):
+    return AF_INET6 if ":" in address else AF_INET
+
+def logged():
+    try:
+        message = netlink.recv(65536, socket.MSG_DONTWAIT)[20:]
+    except BlockingIOError:
+        return None
+    while (header := struct.unpack_from("HH", message))[1] != 9:
+        message = message[(header[0] + 3) & ~3:]
+    return message[4:header[0]]
+
+def state(client):
+    error = client.getsockopt(SOL_SOCKET, socket.SO_ERROR)
+    number = client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
+    return errno.errorcode[error] if error else {1: "connected", 2: "waiting"}[number]
+
+def dial(address):
+    client = socket.socket(family(address))
+    client.setblocking(False)
+    client.connect_ex((address, 80))
+    return client, logged()
+
+def checksum(data):
+    return struct.pack(">H", -int.from_bytes(data, "big") % 0xffff)
+
+def answer(address, syn, pointer):
+    start, size = (8, 40) if ":" in address else (12, 20)
+    tcp = syn[size:size + 16] + struct.pack(">HH", 0, pointer) + syn[size + 20:]
+    total = checksum(syn[start:size] + struct.pack(">HH", 6, len(tcp)) + tcp)
+    with socket.socket(family(address), SOCK_RAW, socket.IPPROTO_RAW) as raw:
+        raw.setsockopt(SOL_SOCKET, socket.SO_MARK, 1)
+        raw.sendto(syn[:size] + tcp[:16] + total + tcp[18:], (address, 0))
+
+def listen():
+    listener = socket.socket(AF_INET6)
+    listener.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
+    listener.bind(("::", 1))
+    listener.listen()
+    return listener
+
+def send(address):
+    try:
+        return socket.socket(family(address), SOCK_DGRAM).sendto(b"x", (address, 443))
+    except OSError as error:
+        return errno.errorcode[error.errno]
+
+assert logged() is None
+"""
+
+
+def wired(root, network, script):
+    output(apply(root, marked("m", keys=f"network: {{{network}}}")))
+    return output(root.host("unshare", "--net", sys.executable, "-c", WIRED + script,
+                            input=batches()["small"], binary=True,
+                            env={"PATH": os.environ["PATH"]})).decode().split()
+
+
+@pytest.mark.parametrize("address", ["198.51.100.7", "2001:db8::7"])
+def test_the_batch_holds_a_syn_for_the_brokers_answer(root, address):
+    assert wired(root, "allow: ['*']", f"""
+squatter = socket.create_server(("::", 80), family=AF_INET6, dualstack_ipv6=True)
+def attempt(pointer):
+    client, syn = dial("{address}")
+    assert state(client) == "waiting"
+    answer("{address}", syn, pointer)
+    print(state(client))
+    assert logged() is None
+    return client
+attempt(1).close()
+listener = listen()
+for pointer in 2, 3, 0:
+    attempt(pointer).close()
+client = attempt(1)
+server = listener.accept()[0]
+client.send(b"hello")
+print(server.getsockname()[0].removeprefix("::ffff:"), server.recv(5).decode())
+""") == ["waiting", "ECONNREFUSED", "ENETUNREACH", "ECONNREFUSED", "connected", address, "hello"]
+
+
+@pytest.mark.parametrize("ports, alias", [("", "ECONNREFUSED"), ("80", "waiting")])
+def test_the_batch_refuses_closed_addresses_itself(root, ports, alias):
+    cases = {"10.1.0.1": "ECONNREFUSED", "10.20.0.1": "waiting", "10.20.9.1": "ECONNREFUSED",
+             "fd00::1": "ECONNREFUSED", "fd20::1": "waiting", "2001:db8:9::1": "ECONNREFUSED",
+             "64:ff9b::10.1.0.1": "waiting", "192.0.0.1": alias}
+    assert wired(root, "allow_cidrs: [10.20.0.0/16, 'fd20::/16'], "
+                 f"deny_cidrs: [10.20.9.0/24, '2001:db8:9::/48'], host_ports: [{ports}]", f"""
+for address in {list(cases)}:
+    client, syn = dial(address)
+    assert syn
+    print(state(client))
+    client.close()
+""") == list(cases.values())
+
+
+def test_the_batch_leaves_the_sandboxs_own_addresses_and_refuses_other_udp(root):
+    assert wired(root, "allow: ['*']", """
+server = socket.create_server(("::", 80), family=AF_INET6, dualstack_ipv6=True)
+for address in "127.0.0.1", "127.9.9.9", "192.0.0.2", "::1", "fdcb:b1e5::2":
+    client, syn = dial(address)
+    assert (state(client), syn, send(address), logged()) == ("connected", None, 1, None)
+for address in "198.51.100.7", "2001:db8::7":
+    print(send(address), logged()[-1:].decode())
+""") == ["EPERM", "x"] * 2
+
+
+def test_the_largest_batch_loads(root):
+    allowed, denied = (", ".join(f"'{start}:{2 * n:x}::/48'" for n in range(4096))
+                       for start in ("fd00:0", "2001:db8"))
+    assert wired(root, f"allow_cidrs: [{allowed}], deny_cidrs: [{denied}]", """
+for address in "fd00:0:1ffe::1", "fd00:0:1ffd::1", "2001:db8:1ffd::1", "2001:db8:1ffe::1":
+    with dial(address)[0] as client:
+        print(state(client))
+""") == ["waiting", "ECONNREFUSED"] * 2

@@ -2,6 +2,8 @@
 #include "policy/compiler/model.h"
 #include "policy/file.h"
 #include "policy/rules.h"
+#include "policy/verdict.h"
+#include "proto/frame.h"
 
 #undef fail /* cmocka has its own. */
 #include <setjmp.h>
@@ -16,6 +18,7 @@
 /* Each puts what it is given at the start of line 2. */
 #define TOP(keys) "{version: 1,\n" keys "}"
 #define SPEC(keys) "{version: 1, specs: {s: {\n" keys "}}}"
+#define NETWORK(keys) "{version: 1, specs: {s: {network: {\n" keys "}}}}"
 #define ENVIRONMENT(keys) "{version: 1, environments: {e: {\n" keys "}}}"
 #define DEFINED                                                                    \
 	"{version: 1, specs: {s: {}}, environments: {e: {workdir: /work/space}}, " \
@@ -503,6 +506,212 @@ static void accepted_specs_are_consistent(void **state)
 	assert_in_range(passed, 1000, 1900);
 }
 
+static Rules *first_rules(const Policy *policy)
+{
+	assert_int_equal(policy->n_networks, 1);
+	return rules__unpack(NULL, policy->networks[0]->rules.len, policy->networks[0]->rules.data);
+}
+
+static void network_values(void **state)
+{
+	static const char *const ranges[] = { "10.0.0.7/32", "fd00::/8", "10.0.0.0/8",
+					      "0.0.0.0/0" };
+	auto_message Rules *rules = first_rules(accepted(NETWORK(
+		"allow: ['*.B.example:22', A.Example., '*:443'],\n"
+		"allow_cidrs: [10.0.0.7, 'FD00::/8', '::ffff:10.0.0.0/104', 0.0.0.0/0], host_ports: ['80']")));
+	char text[BLOCK_TEXT];
+
+	(void)state;
+	assert_string_equal(rules->spec, "s");
+	assert_true(rules->allow[0]->kind == NAME_RULE__KIND__ANY && rules->allow[0]->port == 443);
+	assert_string_equal(rules->allow[1]->name, "a.example");
+	assert_true(rules->allow[2]->kind == NAME_RULE__KIND__BELOW && rules->allow[2]->port == 22);
+	assert_int_equal(rules->allow[2]->line, 2);
+	for (size_t i = 0; i < ARRAY_LEN(ranges); i++) {
+		struct block block = block_from_range(rules->allow_cidrs[i]);
+
+		assert_string_equal(block_format(&block, text), ranges[i]);
+		assert_int_equal(rules->allow_cidrs[i]->line, 3);
+	}
+	assert_int_equal(rules->host_ports[0], 80);
+	assert_int_equal(rules->bandwidth, 0);
+}
+
+static void a_network_that_allows_nothing_is_none(void **state)
+{
+	(void)state;
+	assert_int_equal(accepted(SPEC("network: ~"))->n_networks, 0);
+	assert_int_equal(accepted(NETWORK("allow: [], deny: [a], bandwidth: 1Mbit"))->n_networks,
+			 0);
+	assert_int_equal(accepted(NETWORK("host_ports: [1]"))->n_networks, 1);
+	assert_int_equal(accepted(NETWORK("allow_cidrs: [10.0.0.1]"))->n_networks, 1);
+}
+
+static void bandwidths(void **state)
+{
+	static const struct {
+		const char *text;
+		uint64_t bytes; /* 0 if it is refused. */
+	} rows[] = {
+		{ "100Mbit", 12500000 },
+		{ "1gbit", 125000000 },
+		{ "512kbit", 64000 },
+		{ "100Mbps", 12500000 },
+		{ "1.5 Mbit/s", 187500 },
+		{ "8Mibit", MIB },
+		{ "10MB/s", 10000000 },
+		{ "2 MiB/s", 2 * MIB },
+		{ "100" },
+		{ "100M" },
+		{ "100MB" },
+		{ "100Mb" },
+		{ "100Mb/s" },
+		{ "100MBps" },
+		{ "100MBPS" },
+		{ "100MBbit" },
+		{ "Mbit" },
+		{ "bit" },
+		{ "-1Mbit" },
+		{ "unlimited" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		const char *text =
+			arena_printf(&arena, NETWORK("bandwidth: %s, allow: [a]"), rows[i].text);
+		auto_message Rules *rules = rows[i].bytes ? first_rules(accepted(text)) : NULL;
+
+		if (rules)
+			assert_int_equal(rules->bandwidth, rows[i].bytes);
+		else
+			refused(text, "2:12:", "tells bits from bytes");
+	}
+}
+
+static void uplink_values(void **state)
+{
+	static const char *const proxies[][2] = {
+		{ "http://Proxy.Example.com", "proxy.example.com 80 " },
+		{ "HTTP://[2001:db8::1]:3128/", "2001:db8::1 3128 " },
+		{ "http://Aladdin:open%20sesame@10.0.0.1:8080",
+		  "10.0.0.1 8080 Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==" },
+		{ "http://a%40b:c:@%2f@p", "p 80 Basic YUBiOmM6QC8=" },
+		{ "http://token@p", "p 80 Basic dG9rZW46" },
+	};
+	const Uplink *uplink =
+		accepted(TOP("resolvers: [127.0.0.53, '10.0.0.1:5353', 'fd00::53', '[::1]:54']"))
+			->uplink;
+
+	(void)state;
+	assert_null(uplink->proxy);
+	assert_memory_equal(uplink->resolvers[1]->address.data,
+			    "\0\0\0\0\0\0\0\0\0\0\xff\xff\n\0\0\1", 16);
+	for (size_t i = 0; i < 4; i++)
+		assert_int_equal(uplink->resolvers[i]->port, ((unsigned[]){ 53, 5353, 53, 54 })[i]);
+	for (size_t i = 0; i < ARRAY_LEN(proxies); i++) {
+		const Proxy *proxy =
+			accepted(arena_printf(&arena, TOP("upstream_proxy: '%s'"), proxies[i][0]))
+				->uplink->proxy;
+
+		assert_string_equal(arena_printf(&arena, "%s %u %s", proxy->host, proxy->port,
+						 proxy->authorization),
+				    proxies[i][1]);
+	}
+}
+
+static void network_mistakes(void **state)
+{
+	static const char *const rows[][2] = {
+		{ SPEC("network: true"), "'network' must be a map" },
+		{ NETWORK("alow: [a]"), "the keys here are allow, deny, " },
+		{ NETWORK("allow: example.com"), "must be a list" },
+		{ NETWORK("allow: ['https://example.com/a']"), "is a URL" },
+		{ NETWORK("allow: [10.0.0.1]"), "under 'allow_cidrs'" },
+		{ NETWORK("allow: ['10.0.0.1:80']"), "under 'allow_cidrs'" },
+		{ NETWORK("deny: ['fd00::/8']"), "under 'deny_cidrs'" },
+		{ NETWORK("allow: [bücher.example]"), "xn--" },
+		{ NETWORK("allow: ['*example.org']"), "write \"*.example.org\"" },
+		{ NETWORK("allow: ['.example.org:443']"), "write \"*.example.org:443\"" },
+		{ NETWORK("allow: [a.*.org]"), "misplaced '*'" },
+		{ NETWORK("allow: ['*.*']"), "misplaced '*'" },
+		{ NETWORK("allow: [*.example.org]"), "quote the text" },
+		{ NETWORK("allow: [*]"), "quote the text" },
+		{ NETWORK("allow: ['a, b']"), "an entry of its own" },
+		{ NETWORK("allow: ['a:80-90']"), "one port from 1 to 65535" },
+		{ NETWORK("allow: ['a:*']"), "leave the port out" },
+		{ NETWORK("allow: ['*:0']"), "one port from 1 to 65535" },
+		{ NETWORK("allow: [a..b]"), "must be a name such as" },
+		{ NETWORK("allow: ['']"), "must be a name such as" },
+		{ NETWORK("allow: ['Host.Cubby.Internal:80']"), "'host_ports'" },
+		{ NETWORK("allow_cidrs: [example.com]"), "under 'allow'" },
+		{ NETWORK("deny_cidrs: ['*.example.com']"), "under 'deny'" },
+		{ NETWORK("allow_cidrs: [10.20.1.5/16]"), "the whole range is 10.20.0.0/16" },
+		{ NETWORK("allow_cidrs: ['10.0.0.1:80']"), "every port" },
+		{ NETWORK("deny_cidrs: [0.0.0.0]"), "add /0" },
+		{ NETWORK("deny_cidrs: [10.0.0.0/33]"), "must be an address, or a range" },
+		{ NETWORK("deny_cidrs: [10.0.0.0/]"), "must be an address, or a range" },
+		{ NETWORK("deny_cidrs: [10/8]"), "must be an address, or a range" },
+		{ NETWORK("host_ports: [65536]"), "from 1 to 65535" },
+		{ NETWORK("bandwidth: 0Mbit"), "from 8kbit to 1Tbit" },
+		{ TOP("resolvers: [dns.example.com]"), "a server's address" },
+		{ TOP("resolvers: [0.0.0.0]"), "a server's address" },
+		{ TOP("nat64_prefixes: ['2001:db8::/80']"), "32, 40, 48, 56, 64 or 96" },
+		{ TOP("nat64_prefixes: [0.0.0.0/0]"), "an IPv6 prefix" },
+		{ TOP("nat64_prefixes: ['::/96']"), "your NAT64 gateway" },
+		{ TOP("nat64_prefixes: ['2001:db8::1/96']"), "past its prefix" },
+		{ TOP("upstream_proxy: 'u:SECRET@p:3128'"), "must start with http://" },
+		{ TOP("upstream_proxy: 'socks5://u:SECRET@p'"), "must start with http://" },
+		{ TOP("upstream_proxy: 'http://u:SECRET@p/proxy.pac'"), "a path" },
+		{ TOP("upstream_proxy: 'http://u:SECRET@p:0'"), "no valid host" },
+		{ TOP("upstream_proxy: 'http://u:SECRET'"), "no valid host" },
+		{ TOP("upstream_proxy: 'http://u:SECRET%4@p'"), "write %25" },
+		{ TOP("upstream_proxy: 'http://u:SECRET/@p'"), "%2F" },
+		{ TOP("upstream_proxy: 'http://u:SECRET%00@p'"), "control character" },
+		{ TOP("upstream_proxy: 'http://u%3a:SECRET@p'"), "a colon" },
+		{ TOP("upstream_proxy: ['http://u:SECRET@p']"), "not a list" },
+		{ TOP("upstream_proxy: http://u:1,SECRET@p"), "unknown key '...@p'" },
+		{ TOP("resolvers: ['http://u:SECRET@p']"), "not '...@p'" },
+		{ NETWORK("allow: ['http://u:SECRET@p']"), "'...@p' is a URL" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		refused(rows[i][0], "2:", rows[i][1]);
+		assert_null(strstr(messages, "SECRET"));
+	}
+}
+
+static void networks_are_bounded(void **state)
+{
+	static const struct {
+		const char *policy, *entry;
+		int most;
+	} rows[] = {
+		{ NETWORK("allow: [%s]"), "n#,", 50000 },
+		{ NETWORK("deny_cidrs: [%s]"), "'fd00::#',", 4096 },
+		{ NETWORK("host_ports: [%s]"), "80,", 1024 },
+		{ TOP("resolvers: [%s]"), "10.0.0.#,", 8 },
+		{ TOP("nat64_prefixes: [%s]"), "'fd00:#::/96',", 16 },
+		{ TOP("upstream_proxy: 'http://%s@p'"), "x", 1024 },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		const char *hole = strstr(rows[i].policy, "%s");
+		const char *start =
+			arena_printf(&arena, "%.*s", (int)(hole - rows[i].policy), rows[i].policy);
+
+		(void)accepted(arena_printf(&arena, "%s%s%s", start,
+					    repeat(rows[i].entry, rows[i].most), hole + 2));
+		refused(arena_printf(&arena, "%s%s%s", start,
+				     repeat(rows[i].entry, rows[i].most + 1), hole + 2),
+			"2:", arena_printf(&arena, " %d", rows[i].most));
+	}
+	refused(arena_printf(&arena, NETWORK("allow: [%s]"),
+			     repeat("a-rather-long-name-#.example.com,", 30000)),
+		"1:", "may take 1000");
+}
+
 static int clear(void **state)
 {
 	(void)state;
@@ -531,6 +740,12 @@ int main(void)
 		cmocka_unit_test(yaml_is_bounded),
 		cmocka_unit_test(thousands_of_templates),
 		cmocka_unit_test(accepted_specs_are_consistent),
+		cmocka_unit_test(network_values),
+		cmocka_unit_test(a_network_that_allows_nothing_is_none),
+		cmocka_unit_test(bandwidths),
+		cmocka_unit_test(uplink_values),
+		cmocka_unit_test(network_mistakes),
+		cmocka_unit_test(networks_are_bounded),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, clear);
