@@ -4,20 +4,26 @@ import os
 import subprocess
 import sys
 
+import network
 import peers
 import start
 import transfer
 from timing import CUBBY, SCRATCH
 
-PARTS = {"start": start.run, "transfer": transfer.run, "build": transfer.run_build}
+PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
+         "build": transfer.run_build}
 
 POLICY = f"""
 version: 1
+resolvers: [{network.SERVER}]
 specs:
   disk: {{}}
   memory: {{storage: memory}}
   wide-disk: &wide {{cpu: {len(os.sched_getaffinity(0))}, memory: 4GiB}}
   wide-memory: {{<<: *wide, storage: memory}}
+  online: {{storage: memory, network: {{allow: ["*"]}}}}
+  wide-online: {{<<: *wide, storage: memory, network: {{allow: ["*"]}}}}
+  wide-named: {{<<: *wide, storage: memory, network: {{allow: [bench.test]}}}}
 environments:
   host: {{image: host}}
 templates:
@@ -25,6 +31,9 @@ templates:
   memory: {{spec: memory, environment: host}}
   wide-disk: {{spec: wide-disk, environment: host}}
   wide-memory: {{spec: wide-memory, environment: host}}
+  online: {{spec: online, environment: host}}
+  wide-online: {{spec: wide-online, environment: host}}
+  wide-named: {{spec: wide-named, environment: host}}
 """
 
 
