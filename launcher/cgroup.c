@@ -245,11 +245,14 @@ void cgroup_create(struct sandbox *sandbox)
 	must(sandbox->cgroups.oom_counter, "open the count of out-of-memory kills");
 }
 
-/* Makes this process's memory and CPU the sandbox's. On v2 it was born into its cgroup. */
-void cgroup_charge_worker(const struct cgroups *cgroups)
+/* Makes this process's memory and CPU the sandbox's. */
+void cgroup_charge_worker(const struct cgroups *cgroups, bool born_there)
 {
-	if (!cgroups->v2 && (write(cgroups->entries.fd[MEMORY], "0", 1) < 0 ||
-			     write(cgroups->entries.fd[CPU], "0", 1) < 0))
+	const int *entries = cgroups->entries.fd;
+
+	if (cgroups->v2 && !born_there)
+		must(fs_write_text(entries[0], "cgroup.procs", "0"), "enter the sandbox's cgroup");
+	if (!cgroups->v2 && (write(entries[MEMORY], "0", 1) < 0 || write(entries[CPU], "0", 1) < 0))
 		must(-1, "enter the sandbox's cgroups");
 }
 

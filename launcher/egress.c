@@ -14,8 +14,9 @@
 #define RESTART_MS 250 /* The least time between two starts. */
 #define DRAIN_MS 60000
 #define BACKLOG 4096
-#define AUDIT_BUDGET (2 * MIB) /* So that one sandbox cannot push its tenant's other records out. \
-				*/
+#define AUDIT_BUDGET                                                                 \
+	(2 * MIB) /* So that one sandbox cannot push its tenant's other records out. \
+		   */
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -43,7 +44,6 @@ static int open_resolver(int type)
 	struct sockaddr_in address = { AF_INET, htons(53), { inet_addr(RESOLVER_IPV4) } };
 	int fd = open_socket(AF_INET, type, 0);
 
-	set_option(fd, SOL_IP, IP_FREEBIND, 1); /* Loopback may not be up yet. */
 	set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, 2 * MIB);
 	return bind_to(fd, &address, sizeof address, type == SOCK_STREAM);
 }
@@ -76,7 +76,7 @@ void egress_open(struct sandbox *sandbox, int netns)
 				   "open the host's network namespace");
 	struct frame_fds *fds = &sandbox->egress.fds;
 
-	must(setns(netns, CLONE_NEWNET), "enter the network namespace");
+	network_enter(netns, false);
 	network_load_rules(fds, sandbox->plan.network);
 	fds->fd[EGRESS_DESCRIPTOR__DNS_UDP] = open_resolver(SOCK_DGRAM);
 	fds->fd[EGRESS_DESCRIPTOR__DNS_TCP] = open_resolver(SOCK_STREAM);

@@ -145,7 +145,7 @@ void record_remove(const struct sandbox *sandbox, const Record *record);
 int cgroup_open_root(struct cgroups *cgroups);
 void cgroup_choose(struct sandbox *sandbox);
 void cgroup_create(struct sandbox *sandbox);
-void cgroup_charge_worker(const struct cgroups *cgroups);
+void cgroup_charge_worker(const struct cgroups *cgroups, bool born_there);
 bool cgroup_remove(const struct cgroups *cgroups, const Record *record);
 void cgroup_show(const struct sandbox *sandbox, int root);
 
@@ -177,7 +177,7 @@ int volume_put_to_rest(const struct sandbox *sandbox) must_check;
 /* network.c */
 void network_begin(struct sandbox *sandbox);
 int network_await(struct sandbox *sandbox);
-void network_enter(int netns, int proc, bool routed);
+void network_enter(int netns, bool add_routes);
 void network_load_rules(struct frame_fds *fds, const Network *network);
 
 /* egress.c */

@@ -119,7 +119,8 @@ static int route_everything(struct nl_sock *sock, uint8_t family, const char *ow
 			       ATTRIBUTE(RTA_OIF, index), { RTA_PREFSRC, size, bytes }, { 0 } });
 }
 
-void network_enter(int netns, int proc, bool routed)
+/* Both the keeper and init-to-be do this. Loopback must be up before either goes on. */
+void network_enter(int netns, bool add_routes)
 {
 	struct ifinfomsg up = { .ifi_index = LOOPBACK_INDEX,
 				.ifi_flags = IFF_UP,
@@ -128,11 +129,9 @@ void network_enter(int netns, int proc, bool routed)
 	int result;
 
 	must(setns(netns, CLONE_NEWNET), "enter the network namespace");
-	must(fs_write_text(proc, "sys/net/ipv4/ip_unprivileged_port_start", "0"),
-	     "open the low ports");
 	sock = open_netlink(NETLINK_ROUTE);
 	must_netlink(request(sock, RTM_SETLINK, 0, &up, sizeof up, NULL), "bring up loopback");
-	if (routed) {
+	if (add_routes) {
 		must_netlink(route_everything(sock, AF_INET, SANDBOX_IPV4),
 			     "add the sandbox's routes");
 		result = route_everything(sock, AF_INET6, SANDBOX_IPV6);

@@ -87,7 +87,9 @@ static _Noreturn void become_init(const struct sandbox *sandbox, const struct li
 	if (!frame_receive(lines->setup[1], &reply__descriptor, 0, &netns, NO_DEADLINE) ||
 	    netns.count != 1)
 		_exit(1);
-	network_enter(netns.fd[0], sandbox->proc, sandbox->plan.network);
+	network_enter(netns.fd[0], sandbox->plan.network);
+	must(fs_write_text(sandbox->proc, "sys/net/ipv4/ip_unprivileged_port_start", "0"),
+	     "open the low ports");
 	if (sandbox->cgroups.v2)
 		must(setns(sandbox->cgroups.namespace, CLONE_NEWCGROUP),
 		     "enter the cgroup namespace");

@@ -14,6 +14,24 @@
 #define FILE_CAPS (CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER))
 #define WORKER_MEMORY GIB
 
+/* Like child_start(). With `charged`, the child's memory and CPU are the sandbox's. */
+static pid_t start_worker(const struct sandbox *sandbox, struct lines *lines, bool charged,
+			  int *ret_pidfd)
+{
+	const struct cgroups *cgroups = &sandbox->cgroups;
+	int cgroup = charged && cgroups->v2 ? cgroups->entries.fd[0] : -1;
+	pid_t pid = child_start(lines, 0, cgroup, ret_pidfd);
+
+	/* A cgroup at its limit of processes refuses births, but not the slower way in. */
+	if (pid < 0 && errno == EAGAIN && cgroup >= 0) {
+		child_lines_done(lines);
+		pid = child_start(lines, 0, cgroup = -1, ret_pidfd);
+	}
+	if (pid == 0 && charged)
+		cgroup_charge_worker(cgroups, cgroup >= 0);
+	return pid;
+}
+
 static int open_program(const char *path)
 {
 	must(setrlimit(RLIMIT_DATA, &(struct rlimit){ WORKER_MEMORY, WORKER_MEMORY }),
@@ -29,13 +47,10 @@ static _Noreturn void run_program(const struct lines *lines, int program, uint64
 	die(ERR_INTERNAL, "cannot run %s: %m; run `cubby doctor`", name);
 }
 
-static _Noreturn void become_worker(const struct sandbox *sandbox, const struct lines *lines,
-				    bool in_cgroup)
+static _Noreturn void become_worker(const struct sandbox *sandbox, const struct lines *lines)
 {
 	int program = open_program(FILES_PATH);
 
-	if (in_cgroup)
-		cgroup_charge_worker(&sandbox->cgroups);
 	must(setns(sandbox->userns, CLONE_NEWUSER), "enter the user namespace");
 	must(process_become(sandbox->record.uid), "change ids");
 	run_program(lines, program, FILE_CAPS, "cubby-files", "workspace");
@@ -45,11 +60,10 @@ static _Noreturn void become_worker(const struct sandbox *sandbox, const struct 
  */
 int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err)
 {
-	const struct cgroups *cgroups = &sandbox->cgroups;
 	auto_lines struct lines lines = NO_LINES;
 	auto_close int workspace = fs_open_beneath(sandbox->volume, VOLUME_WORKSPACE, O_RDONLY, 0);
 	/* A tmpfs charges its pages to whoever writes them. */
-	bool in_cgroup = writing && sandbox->record.in_memory;
+	bool charged = writing && sandbox->record.in_memory;
 	FilesSetup setup = FILES_SETUP__INIT;
 	pid_t pid = -1;
 
@@ -60,10 +74,9 @@ int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err
 	child_kill(sandbox->worker);
 	child_reap(&sandbox->worker);
 	if (workspace >= 0)
-		pid = child_start(&lines, 0, in_cgroup && cgroups->v2 ? cgroups->entries.fd[0] : -1,
-				  &sandbox->worker);
+		pid = start_worker(sandbox, &lines, charged, &sandbox->worker);
 	if (pid == 0)
-		become_worker(sandbox, &lines, in_cgroup);
+		become_worker(sandbox, &lines);
 	if (pid > 0 && child_await_exec(&lines, err) < 0)
 		return -1;
 	if (pid < 0 || frame_send(lines.channel[0], &setup.base,
@@ -76,7 +89,6 @@ static _Noreturn void become_broker(const struct sandbox *sandbox, const struct 
 {
 	int program = open_program(EGRESS_PATH);
 
-	cgroup_charge_worker(&sandbox->cgroups);
 	must(process_become(ids_broker(&sandbox->record)), "change ids");
 	must(unshare(CLONE_NEWUSER), "make a user namespace");
 	run_program(lines, program, 0, "cubby-egress", NULL);
@@ -86,9 +98,7 @@ static _Noreturn void become_broker(const struct sandbox *sandbox, const struct 
 int workers_start_broker(struct sandbox *sandbox, struct error *err)
 {
 	auto_lines struct lines lines = NO_LINES;
-	pid_t pid =
-		child_start(&lines, 0, sandbox->cgroups.v2 ? sandbox->cgroups.entries.fd[0] : -1,
-			    &sandbox->egress.broker);
+	pid_t pid = start_worker(sandbox, &lines, true, &sandbox->egress.broker);
 
 	if (pid == 0)
 		become_broker(sandbox, &lines);
