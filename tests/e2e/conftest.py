@@ -1,15 +1,21 @@
 """Fixtures. The tests change users, mounts and the policy, so they run only on a private host."""
 
+import contextlib
 import os
+import resource
 import shutil
 import subprocess
 import tempfile
+import types
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "network")
 import harness  # noqa: E402
+import network  # noqa: E402
+import servers  # noqa: E402
+from running import running  # noqa: E402
 
 
 def pytest_configure(config):
@@ -116,3 +122,71 @@ def clean_host(installed_policy):
     harness.assert_nothing_left()
     for log in harness.STATE.glob("audit/*"):
         log.unlink()
+
+
+@pytest.fixture(scope="session")
+def closed_network(tmp_path_factory):
+    world = network.make_world(network.Namespace())
+    return types.SimpleNamespace(world=world, resolver=servers.Resolver(world, network.RESOLVER),
+                                 web=servers.Web(world, tmp_path_factory.mktemp("web")),
+                                 proxy=servers.Proxy(world))
+
+
+@pytest.fixture
+def host():
+    with contextlib.closing(network.Namespace()) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def world(closed_network, resolver):
+    with contextlib.closing(network.World(closed_network.world.path)) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def resolver(closed_network):
+    """The resolver that the host's resolv.conf names."""
+    servers.set_resolv_conf(f"nameserver {network.RESOLVER}\n")
+    closed_network.resolver.clear()
+    return closed_network.resolver
+
+
+@pytest.fixture
+def web(closed_network):
+    closed_network.web.requests.clear()
+    return closed_network.web
+
+
+@pytest.fixture
+def proxy(closed_network):
+    closed_network.proxy.requests.clear()
+    return closed_network.proxy
+
+
+@pytest.fixture
+def rules(limits, world):
+    """Applies a policy whose one spec has these keys in its network."""
+    def apply(keys, **parts):
+        limits(f"storage: memory, network: {{{keys}}}", **parts)
+    return apply
+
+
+@pytest.fixture
+def start(rules, world, member):
+    """Starts a sandbox with these keys in its network, or else under the policy as it is."""
+    with contextlib.ExitStack() as stack:
+        def start_one(keys=None, top="", caller=member, **scripts):
+            if keys is not None:
+                rules(keys, top=top)
+            sandbox = network.Sandbox(stack.enter_context(running(caller, **scripts)), world)
+            return stack.enter_context(contextlib.closing(sandbox))
+        yield start_one
+
+
+@pytest.fixture
+def many_descriptors():
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192, max(8192, before[1])))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, before)

@@ -153,7 +153,7 @@ def loop_devices():
 
 def leftovers():
     """Whatever sandboxes hold on the host now."""
-    programs = ["cubby-launcher", "cubby-init", "cubby-files"]
+    programs = ["cubby-launcher", "cubby-init", "cubby-files", "cubby-egress"]
     return [*(f"{name} {pid}" for name in programs for pid in processes(name)),
             *cgroups(), *loop_devices(), *STATE.glob("records/*"), *STATE.glob("volumes/*")]
 
