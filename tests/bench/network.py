@@ -4,7 +4,9 @@ import contextlib
 import functools
 import json
 import os
+import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Callable, Dict, Iterator, List, Tuple
@@ -25,6 +27,10 @@ PEERS = {
 
 # Runs a command with a network. Gives the milliseconds that it took, and its output.
 Runner = Callable[[List[str]], Tuple[float, bytes]]
+
+
+class Stalled(SystemExit):
+    """The client ran out of patience."""
 
 
 @contextlib.contextmanager
@@ -54,6 +60,8 @@ def finish(job: "subprocess.Popen[bytes]", began: float) -> Tuple[float, bytes]:
     job.wait()
     elapsed = (time.perf_counter() - began) * 1000
     output, errors = job.communicate()
+    if job.returncode == 128 + signal.SIGALRM:
+        raise Stalled(f"stalled: {job.args!r}")
     if job.returncode != 0:
         raise SystemExit(f"failed with status {job.returncode}: {job.args!r}\n{errors.decode()}")
     return elapsed, output
@@ -109,6 +117,16 @@ def figure(runner: Runner, argv: List[str]) -> float:
     return float(runner(argv)[1])
 
 
+def peer_figure(name: str, argv: List[str]) -> float:
+    """A peer's upload sometimes stalls. It gets more tries, which Cubby does not."""
+    for _ in range(3):
+        try:
+            return figure(peers()[name], argv)
+        except Stalled:
+            print(f"{name} stalled, and is tried again", file=sys.stderr)
+    return figure(peers()[name], argv)
+
+
 def compare_starts() -> None:
     heading("Cold start with a network")
     for title, argv, until_dead, size, pause, target in (
@@ -126,10 +144,11 @@ def compare_starts() -> None:
 
 def rates(*arguments: str) -> Dict[str, float]:
     argv = [TRAFFIC, *arguments]
-    trials = {name: functools.partial(figure, runner, argv) for name, runner in
-              {**peers(), NATIVE: under(), "any host": cubby("wide-online")}.items()}
-    trials["by name"] = functools.partial(figure, cubby("wide-named"), [*argv, SANDBOX_RESOLVER])
-    return interleave(trials, 5)
+    return interleave({**{name: functools.partial(peer_figure, name, argv) for name in PEERS},
+                       NATIVE: lambda: figure(under(), argv),
+                       "any host": lambda: figure(cubby("wide-online"), argv),
+                       "by name": lambda: figure(cubby("wide-named"), [*argv, SANDBOX_RESOLVER])},
+                      5)
 
 
 def compare_traffic() -> None:

@@ -22,7 +22,7 @@
 #define QUERY "ID\1\0\0\1\0\0\0\0\0\0\5bench\4test\0\0\1\0\1"
 #define ANSWER "\xc0\x0c\0\1\0\1\0\0\1\0\0\4\xc6\x33\x64\x0a"
 #define REQUEST "GET / HTTP/1.1\r\nHost: bench.test\r\n\r\n"
-#define PATIENCE_SECONDS 10
+#define PATIENCE_SECONDS 4
 
 enum port { DNS = 53, DOWN = 5001, UP, CONNECT };
 
