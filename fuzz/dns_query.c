@@ -31,7 +31,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	size_t length = dns_reply(&query, code, addresses, count, 1, reply, query.udp_size);
 
 	assert(length <= query.udp_size && memcmp(reply, data, 2) == 0);
-	assert(reply[7] == (reply[2] & 2 ? 0 : count) && (reply[3] & 0xf) == (code & 0xf));
+	assert((reply[2] & 2 ? reply[7] < count : reply[7] == count) &&
+	       (reply[3] & 0xf) == (code & 0xf));
 	assert(dns_parse_query(reply, length, &echoed) == DNS_IGNORE);
 	if (code != ns_r_noerror)
 		return 0;

@@ -176,7 +176,7 @@ static uint8_t *begin_reply(const struct dns_query *query, int code, size_t coun
 				      (query->recursion_desired ? FLAG_RECURSION_DESIRED : 0) |
 				      FLAG_RECURSION_AVAILABLE | (code & 0xf));
 	to = cursor_put16(to, query->question_size > 0);
-	to = cursor_put16(to, whole ? count : 0);
+	to = cursor_put16(to, count);
 	to = cursor_put16(to, 0);
 	to = cursor_put16(to, query->has_edns);
 	return mempcpy(to, query->question, query->question_size);
@@ -202,10 +202,14 @@ size_t dns_reply(const struct dns_query *query, int code, const struct address *
 		 size_t count, uint32_t ttl, uint8_t *reply, size_t limit)
 {
 	const size_t width = query->type == ns_t_a ? NS_INADDRSZ : NS_IN6ADDRSZ;
-	const bool whole = fits(query, count * (NS_INT16SZ + NS_RRFIXEDSZ + width), limit);
-	uint8_t *to = begin_reply(query, code, count, whole, reply);
+	size_t kept = 0;
+	uint8_t *to;
 
-	for (size_t i = 0; whole && i < count; i++) {
+	/* musl before 1.2.4 never asks again over TCP, and makes do with a part. */
+	while (kept < count && fits(query, (kept + 1) * (NS_INT16SZ + NS_RRFIXEDSZ + width), limit))
+		kept++;
+	to = begin_reply(query, code, kept, kept == count, reply);
+	for (size_t i = 0; i < kept; i++) {
 		to = cursor_put16(to, POINTER | NS_HFIXEDSZ);
 		to = put_fields(to, query->type, ns_c_in, ttl, width);
 		to = mempcpy(to, addresses[i].bytes + NS_IN6ADDRSZ - width, width);
@@ -298,7 +302,7 @@ size_t dns_reply_from(const struct dns_query *query, const uint8_t *upstream, si
 		return dns_reply(query, ns_r_servfail, NULL, 0, 0, reply, limit);
 
 	const bool whole = fits(query, from.left, limit);
-	uint8_t *to = begin_reply(query, code, count, whole, reply);
+	uint8_t *to = begin_reply(query, code, whole ? count : 0, whole, reply);
 
 	return end_reply(query, code, mempcpy(to, from.at, whole ? from.left : 0)) - reply;
 }

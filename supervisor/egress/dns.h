@@ -27,7 +27,7 @@ int dns_parse_query(const uint8_t *message, size_t size, struct dns_query *ret) 
 
 /*
  * These write a reply of at most `limit` bytes, which is 512 or more, and return its size. One that
- * would not fit has the truncation bit and no records.
+ * would not fit has the truncation bit, and only the addresses that do fit.
  */
 
 /* The addresses, all of the query's type, under the name that was asked. There may be none. */

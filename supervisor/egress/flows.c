@@ -259,7 +259,8 @@ int64_t flows_tick(void)
 			next_deadline = earlier(next_deadline, flow->deadline);
 		}
 	}
-	next = earlier(stream_tick(), next_deadline);
+	next = stream_tick(); /* Which may set deadlines. */
+	next = earlier(next, next_deadline);
 	for (struct flow *flow; (flow = LIST_FIRST(&ended));) {
 		LIST_REMOVE(flow, link);
 		LIST_INSERT_HEAD(&spare, flow, link);

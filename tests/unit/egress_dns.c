@@ -188,9 +188,11 @@ static void what_does_not_fit_is_truncated(void **state)
 
 	(void)state;
 	assert_int_equal(dns_reply(&query, 0, many, 30, 1, reply, 515), 515);
-	assert_reply(dns_reply(&query, 0, many, 30, 1, reply, 514),
-		     BYTES(HEADER("\x83\x80", "\1", "\0", "\0", "\1") ASK_A OUR_OPT));
-	assert_int_equal(dns_reply(&query, 0, many, ARRAY_LEN(many), 1, reply, SIZE_MAX), 35);
+	assert_memory_equal(reply, HEADER("\x81\x80", "\1", "\x1e", "\0", "\1"), 12);
+	assert_int_equal(dns_reply(&query, 0, many, 30, 1, reply, 514), 515 - 16);
+	assert_memory_equal(reply, HEADER("\x83\x80", "\1", "\x1d", "\0", "\1"), 12);
+	assert_in_range(dns_reply(&query, 0, many, ARRAY_LEN(many), 1, reply, SIZE_MAX),
+			DNS_MAX_MESSAGE - 15, DNS_MAX_MESSAGE);
 
 	query = ask(BYTES(PLAIN ASK_MX));
 	add(&upstream, BYTES(ANSWERED("\x20") ASK_MX));
