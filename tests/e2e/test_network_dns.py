@@ -69,7 +69,9 @@ def test_a_wildcard_matches_at_any_depth_but_not_the_name_itself(start, resolver
     assert code(sandbox.ask("allowed.test")) == "NXDOMAIN"
 
 
-def test_a_label_with_odd_bytes_is_no_name(sandbox, resolver):
+@pytest.mark.parametrize("allow", ['allowed.test, "*.allowed.test"', '"*"'])
+def test_a_label_with_odd_bytes_is_no_name(start, resolver, allow):
+    sandbox = start(f"allow: [{allow}]")
     for labels in ([b"other.test\0", b"allowed", b"test"], [b"allowed.test"],
                    [b"allowed", b"test\0", b"other", b"test"], [b"a%2e", b"allowed", b"test"],
                    [b"user@a", b"allowed", b"test"], [b"a\\", b"allowed", b"test"],
@@ -115,7 +117,7 @@ def test_no_keys_for_encrypted_hellos_are_served(sandbox, resolver):
     for kind in ("HTTPS", "SVCB", "ANY"):
         resolver.records.append(RR("allowed.test", getattr(QTYPE, kind), rdata=with_keys))
         reply = sandbox.ask("allowed.test", kind)
-        assert (code(reply), reply.rr) == ("NOERROR", [])
+        assert (code(reply), reply.rr, resolver.queries) == ("NOERROR", [], [])
 
 
 def test_a_reverse_look_up_finds_nothing_and_is_not_reported(start, resolver):
