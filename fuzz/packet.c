@@ -29,6 +29,8 @@ static void check(const struct packet *packet, void *context)
 	if (!syn.is_syn)
 		return;
 	assert(syn.protocol == 6 && syn.headers_size <= PACKET_MAX_SYN);
+	packet_ask_fast_open(&syn);
+	assert(syn.headers_size <= PACKET_MAX_SYN);
 	packet_answer(&syn, SYN_UNREACHABLE);
 
 	const uint8_t *ip = syn.headers, *tcp = ip + (syn.ipv6 ? 40 : (ip[0] & 0xf) * 4);

@@ -8,6 +8,7 @@
 #include "proto/egress.pb-c.h"
 
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <sys/mman.h>
 
 #define MAX_EVENT (4 * KIB)
@@ -57,6 +58,8 @@ static int open_listener(void)
 	if (fd < 0)
 		fd = open_socket(any.sin6_family = AF_INET, SOCK_STREAM, 0);
 	set_option(fd, SOL_IP, IP_TRANSPARENT, 1);
+	set_option(fd, SOL_TCP, TCP_FASTOPEN, BACKLOG); /* The broker asks for it in each SYN. */
+	set_option(fd, SOL_TCP, TCP_FASTOPEN_NO_COOKIE, 1);
 	return bind_to(fd, &any, sizeof any, true);
 }
 
@@ -77,6 +80,11 @@ void egress_open(struct sandbox *sandbox, int netns)
 	struct frame_fds *fds = &sandbox->egress.fds;
 
 	network_enter(netns, false);
+	/* Fast Open for servers too; and on loopback no stray packet makes TIME_WAIT worth its
+	 * ports. */
+	if (fs_write_text(sandbox->proc, "sys/net/ipv4/tcp_fastopen", "3") < 0 ||
+	    fs_write_text(sandbox->proc, "sys/net/ipv4/tcp_tw_reuse", "1") < 0)
+		must(-1, "set up the sandbox's network");
 	network_load_rules(fds, sandbox->plan.network);
 	fds->fd[EGRESS_DESCRIPTOR__DNS_UDP] = open_resolver(SOCK_DGRAM);
 	fds->fd[EGRESS_DESCRIPTOR__DNS_TCP] = open_resolver(SOCK_STREAM);

@@ -72,16 +72,24 @@ void flow_end(struct flow *flow, bool cleanly)
 	n_live--;
 }
 
-/* If this is lost, the client sends its SYN again. */
-static void send_back(struct packet *syn, enum syn_answer answer)
+/*
+ * If this is lost, the client sends its SYN again. With Fast Open the kernel makes the accepted
+ * socket at once. Otherwise it does so at the client's ACK, which on loopback can race with the
+ * client's first bytes on another processor, and the loser may draw a reset.
+ */
+static void send_back(const struct packet *syn, enum syn_answer answer)
 {
+	struct packet copy = *syn;
 	union endpoint to;
 	socklen_t size = endpoint_make(&to, &syn->destination, 0);
 
-	packet_answer(syn, answer);
-	(void)sendto(syn->ipv6 ? BROKER_FD(RAW_IPV6) : BROKER_FD(RAW_IPV4), syn->headers,
-		     syn->headers_size, 0, &to.any, size);
+	packet_ask_fast_open(&copy);
+	packet_answer(&copy, answer);
+	(void)sendto(syn->ipv6 ? BROKER_FD(RAW_IPV6) : BROKER_FD(RAW_IPV4), copy.headers,
+		     copy.headers_size, 0, &to.any, size);
 }
+
+static bool accept_one(void);
 
 void flow_answer(struct flow *flow, enum syn_answer answer)
 {
@@ -95,6 +103,7 @@ void flow_answer(struct flow *flow, enum syn_answer answer)
 	}
 	flow->state = FLOW_ACCEPTING;
 	flow_set_deadline(flow, deadline_in(ACCEPT_MS));
+	(void)accept_one();
 }
 
 static struct flow *take_spare(void)

@@ -1,8 +1,9 @@
-/* What the host's network is like. The kernel is asked each time, so no change is missed. */
+/* What the host's network is like. The kernel is asked afresh, so changes are followed. */
 #include "supervisor/egress/broker.h"
 
 #include <linux/rtnetlink.h>
 
+#define ROUTE_CHECK_MS 1 /* No longer than may pass anyway between asking and dialling. */
 #define IPV6_CHECK_MS 1000
 
 static int routes = -1;
@@ -13,7 +14,7 @@ int host_network_open(void)
 }
 
 /* By the route, which also finds whole prefixes that the host answers for. In doubt, true. */
-bool host_owns(const struct address *address)
+static bool routed_to_host(const struct address *address)
 {
 	struct address plain = address_unwrap(broker.rules, address);
 	unsigned size = address_is_ipv4(&plain) ? 4 : sizeof plain.bytes;
@@ -44,6 +45,20 @@ bool host_owns(const struct address *address)
 	/* No route, or one of type unreachable, prohibit or blackhole. Dialling will say so. */
 	return answer.error != -ENETUNREACH && answer.error != -EHOSTUNREACH &&
 	       answer.error != -EACCES && answer.error != -EINVAL && answer.error != -EOPNOTSUPP;
+}
+
+bool host_owns(const struct address *address)
+{
+	static struct address last;
+	static int64_t stale;
+	static bool owned;
+
+	if (deadline_left_ms(stale) == 0 || !address_equal(address, &last)) {
+		owned = routed_to_host(address);
+		last = *address;
+		stale = deadline_in(ROUTE_CHECK_MS);
+	}
+	return owned;
 }
 
 /* Whether it has an address beyond loopback and its links. The whole answer must be read. */

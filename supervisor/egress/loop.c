@@ -1,5 +1,9 @@
 #include "supervisor/egress/broker.h"
 
+#include <sched.h>
+
+#define SPIN_NS 100000
+
 struct broker broker;
 
 static int poller = -1;
@@ -25,10 +29,32 @@ void loop_unwatch(struct watch *watch)
 	watch->fd = -1;
 }
 
+/*
+ * Waking a processor can take longer than the peer takes to answer. So while events come that close
+ * together, this looks for the next one for a moment before it sleeps, giving way to any other
+ * task.
+ */
+static int await_events(struct epoll_event *events, int capacity, int timeout_ms)
+{
+	static bool brisk;
+	int64_t until_ns = clock_ns(CLOCK_MONOTONIC) + SPIN_NS;
+	int count = 0;
+
+	if (timeout_ms == 0)
+		return epoll_wait(poller, events, capacity, 0);
+	while (brisk && (count = epoll_wait(poller, events, capacity, 0)) == 0 &&
+	       clock_ns(CLOCK_MONOTONIC) < until_ns)
+		(void)sched_yield();
+	if (count == 0)
+		count = epoll_wait(poller, events, capacity, timeout_ms);
+	brisk = clock_ns(CLOCK_MONOTONIC) < until_ns;
+	return count;
+}
+
 void loop_turn(int64_t deadline)
 {
 	struct epoll_event events[64];
-	int count = epoll_wait(poller, events, ARRAY_LEN(events), deadline_left_ms(deadline));
+	int count = await_events(events, ARRAY_LEN(events), deadline_left_ms(deadline));
 
 	for (int i = 0; i < count; i++) {
 		struct watch *watch = events[i].data.ptr;

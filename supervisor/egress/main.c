@@ -52,6 +52,7 @@ static const struct allowed_call allowed[] = {
 	{ SCMP_SYS(epoll_ctl) },
 	{ SCMP_SYS(epoll_wait) },
 	{ SCMP_SYS(epoll_pwait) },
+	{ SCMP_SYS(sched_yield) },
 };
 
 static int confine(struct error *err)

@@ -148,10 +148,30 @@ static void put_checksum(uint8_t *header, size_t size, size_t offset, uint32_t s
 	cursor_put16(header + offset, ~sum & 0xffff);
 }
 
+static size_t ip_header_size(const struct packet *syn)
+{
+	return syn->ipv6 ? sizeof(struct ip6_hdr) : (size_t)(syn->headers[0] & 0xf) * 4;
+}
+
+/* First among the options, since those that are there may end with an end-of-list. */
+void packet_ask_fast_open(struct packet *syn)
+{
+	static const uint8_t option[] = { 34, 2, TCPOPT_NOP, TCPOPT_NOP };
+	uint8_t *tcp = syn->headers + ip_header_size(syn), *options = tcp + sizeof(struct tcphdr);
+	const size_t size = syn->headers + syn->headers_size - options;
+
+	if (size + sizeof option > 40)
+		return;
+	memmove(options + sizeof option, options, size);
+	memcpy(options, option, sizeof option);
+	tcp[12] += 1 << 4; /* The header's length, in words. */
+	syn->headers_size += sizeof option;
+}
+
 void packet_answer(struct packet *syn, enum syn_answer answer)
 {
 	uint8_t *ip = syn->headers;
-	const size_t ip_size = syn->ipv6 ? sizeof(struct ip6_hdr) : (size_t)(ip[0] & 0xf) * 4;
+	const size_t ip_size = ip_header_size(syn);
 	const size_t tcp_size = syn->headers_size - ip_size;
 	uint32_t addresses;
 

@@ -25,5 +25,8 @@ struct packet {
 void packet_each(const uint8_t *datagram, size_t size,
 		 void (*each)(const struct packet *packet, void *context), void *context);
 
+/* Adds the Fast Open option to a SYN, if it has room. */
+void packet_ask_fast_open(struct packet *syn);
+
 /* Puts the answer, the length and the checksums into a SYN's headers, ready for a raw socket. */
 void packet_answer(struct packet *syn, enum syn_answer answer);

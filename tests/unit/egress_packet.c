@@ -170,6 +170,22 @@ static void assert_answer(struct seen seen, enum syn_answer answer, const char *
 	assert_memory_equal(seen.packets[0].headers, bytes, size);
 }
 
+static void fast_open_is_added_while_there_is_room(void **state)
+{
+	struct packet first = read_packet(BYTES(SYN4)).packets[0], *syn = &first;
+	const struct packet before = *syn;
+
+	(void)state;
+	packet_ask_fast_open(syn);
+	assert_int_equal(syn->headers_size, before.headers_size + 4);
+	assert_memory_equal(syn->headers + 40, "\x22\2\1\1", 4);
+	assert_memory_equal(syn->headers + 44, before.headers + 40, before.headers_size - 40);
+	for (int i = 0; i < 20; i++)
+		packet_ask_fast_open(syn);
+	assert_int_equal(syn->headers_size, 20 + 60);
+	assert_int_equal(syn->headers[20 + 12] >> 4, 15);
+}
+
 static void an_answer_has_checksums_and_no_data(void **state)
 {
 	(void)state;
@@ -196,6 +212,7 @@ int main(void)
 		cmocka_unit_test(bad_framing_ends_the_datagram),
 		cmocka_unit_test(only_whole_plain_headers_count),
 		cmocka_unit_test(only_a_lone_syn_is_one),
+		cmocka_unit_test(fast_open_is_added_while_there_is_room),
 		cmocka_unit_test(an_answer_has_checksums_and_no_data),
 	};
 
