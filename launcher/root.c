@@ -97,12 +97,13 @@ static void add_file(int root, const char *path, const char *text)
 
 static int add_link(int root, const char *path, const char *target)
 {
-	if (symlinkat(target, root, path + 1) == 0)
-		return 0;
+	int made = symlinkat(target, root, path + 1);
+
 	/* Its folder is missing. */
-	return unlinkat(root, mount_fixed_point(root, path, S_IFREG).path, 0) < 0
-		       ? -1
-		       : symlinkat(target, root, path + 1);
+	if (made < 0 && errno == ENOENT &&
+	    unlinkat(root, mount_fixed_point(root, path, S_IFREG).path, 0) == 0)
+		made = symlinkat(target, root, path + 1);
+	return made;
 }
 
 /* A symbolic link is copied, never followed. */

@@ -182,7 +182,7 @@ def set_up_steps(steps):
 
 
 def test_no_workload_starts_once_a_step_of_set_up_has_failed(root, limits):
-    limits("disk: 16MiB")
+    limits("disk: 16MiB, network: {allow: [example.test]}")
     root.write({"lent/.git/config": ""})
     args = ["run", "--mount", "lent:/data:rw", "--", "/bin/echo", "started"]
     sweep(root)

@@ -150,6 +150,13 @@ def test_a_thousand_connections_at_once(many_descriptors, sandbox, world):
     assert not world.was_dialled()
 
 
+def test_the_accepted_socket_is_there_before_the_client_can_write(sandbox, world, address):
+    """Otherwise the client's first bytes race its ACK, and may draw a reset."""
+    assert carries(sandbox.connect(address), world.accept(world.listeners[PORT]))
+    names, values = (line.split() for line in sandbox.run("cat /proc/net/netstat").splitlines()[:2])
+    assert values[names.index("TCPFastOpenPassive")] == "1"
+
+
 def test_the_sandboxs_loopback_is_its_own(start, host):
     sandbox = start('allow: ["*"]')
     on_host = host.listen()
@@ -186,7 +193,8 @@ def test_a_server_that_never_reads_does_not_keep_the_run_from_ending(start):
         for _ in range(1000):
             client.send(bytes(1 << 20))
     client.close()
-    assert output(sandbox.running.finish()) == ""
+    result = sandbox.running.finish()
+    assert output(result) == "" and "was not delivered" in result.stderr
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
