@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import tempfile
 import types
@@ -23,6 +24,10 @@ def pytest_configure(config):
         raise pytest.UsageError("run the tests with `sudo make test-e2e`")
     config.addinivalue_line("markers", "guest: changes the whole machine; for `make test-v2` alone")
     os.umask(0o022)
+    # A background job starts with these ignored, and `cubby run` would then not pass them on.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -33,6 +33,10 @@ def thinned(steps):
 
 
 def sweep(caller):
+    # A process that has ended may take a moment more to let go of its record.
+    for record in STATE.glob("records/*"):
+        with contextlib.suppress(FileNotFoundError), open(record) as held:
+            fcntl.flock(held, fcntl.LOCK_SH)
     output(caller.sh("true"))
     assert_nothing_left()
 
