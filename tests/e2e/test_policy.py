@@ -327,7 +327,7 @@ def test_refresh_renews_the_batches(root):
 
 # Wires a namespace in which every address is local, and loads the batch from standard input.
 WIRED = r"""
-import errno, socket, struct, subprocess, sys
+import errno, os, socket, struct, subprocess, sys
 from socket import AF_INET, AF_INET6, AF_NETLINK, SOCK_DGRAM, SOCK_RAW, SOL_SOCKET
 
 for line in ["link set lo up", "address add 192.0.0.2/32 dev lo",
@@ -346,7 +346,17 @@ for attribute in [struct.pack("HHB3x", 5, 1, 1), struct.pack("HH4sB3x", 10, 2, b
 def family(address):
     return AF_INET6 if ":" in address else AF_INET
 
+# A busy kernel handles loopback later, but on one processor still in order.
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+def settle():
+    with socket.socket(AF_INET, SOCK_DGRAM) as echo:
+        echo.bind(("127.0.0.1", 0))
+        for _ in range(4):
+            echo.sendto(b"x", echo.getsockname())
+            echo.recv(1)
+
 def logged():
+    settle()
     try:
         message = netlink.recv(65536, socket.MSG_DONTWAIT)[20:]
     except BlockingIOError:
@@ -356,6 +366,7 @@ def logged():
     return message[4:header[0]]
 
 def state(client):
+    settle()
     error = client.getsockopt(SOL_SOCKET, socket.SO_ERROR)
     number = client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
     return errno.errorcode[error] if error else {1: "connected", 2: "waiting"}[number]
