@@ -13,11 +13,9 @@
 
 #define MAX_EVENT (4 * KIB)
 #define RESTART_MS 250 /* The least time between two starts. */
-#define DRAIN_MS 60000
 #define BACKLOG 4096
-#define AUDIT_BUDGET                                                                 \
-	(2 * MIB) /* So that one sandbox cannot push its tenant's other records out. \
-		   */
+/* So that one sandbox cannot push its tenant's other records out. */
+#define AUDIT_BUDGET (2 * MIB)
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -217,7 +215,11 @@ int64_t egress_watch(const struct egress *egress, struct pollfd events[EGRESS_WA
 
 void egress_attend(struct sandbox *sandbox, const struct pollfd events[EGRESS_WATCHES])
 {
-	if (!(events[0].revents | events[1].revents | events[2].revents | events[3].revents))
+	bool ready = false;
+
+	for (int i = 0; i < EGRESS_WATCHES; i++)
+		ready |= events[i].revents != 0;
+	if (!ready)
 		return;
 	if (sandbox->egress.channel >= 0)
 		hear_broker(sandbox);

@@ -19,5 +19,8 @@
 /* Only the broker's raw sockets have this mark, and nothing in the sandbox can set one. */
 #define BROKER_MARK 1
 
+/* How long the keeper lets a broker finish sending, once the command has ended. */
+#define DRAIN_MS 60000
+
 /* The broker's answer to a SYN, which it sends back with this in the unused urgent pointer. */
 enum syn_answer { SYN_ACCEPT = 1, SYN_RESET = 2, SYN_UNREACHABLE = 3 };

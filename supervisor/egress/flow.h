@@ -11,10 +11,8 @@
 
 #define FLOW_EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
 
-enum side {
-	INNER,
-	OUTER
-}; /* The sandbox's and the far end's. Also the direction from that side. */
+/* The sandbox's and the far end's. Also the direction from that side. */
+enum side { INNER, OUTER };
 
 enum flow_state { FLOW_FREE, FLOW_DIALLING, FLOW_TUNNELLING, FLOW_ACCEPTING, FLOW_OPEN };
 

@@ -12,7 +12,7 @@
 #define BATCH 64
 #define ACCEPT_MS 10000
 #define STALLED_MS 5000
-#define DRAIN_MS 55000 /* The keeper waits a minute. */
+#define GIVE_UP_MS (DRAIN_MS - 5000) /* In time to say what was not delivered. */
 
 /* Only the first flows get the kernel's self-tuning buffers, which grow to megabytes. */
 #define ROOMY_FLOWS 32
@@ -236,7 +236,7 @@ static int64_t stall_deadline(void)
 bool flows_drained(void)
 {
 	bool stalled = drain_began &&
-		       deadline_left_ms(earlier(stall_deadline(), drain_began + DRAIN_MS)) == 0,
+		       deadline_left_ms(earlier(stall_deadline(), drain_began + GIVE_UP_MS)) == 0,
 	     busy = !drain_began;
 
 	for (struct flow *flow = flows; drain_began && flow < flows + n_used; flow++) {
