@@ -18,7 +18,16 @@
 #define RECORDS_DIR STATE_DIR "/records"
 #define VOLUMES_DIR STATE_DIR "/volumes"
 #define AUDIT_DIR STATE_DIR "/audit"
+#define LASTING_DIR STATE_DIR "/lasting"     /* The records of sandboxes that cubbyd holds. */
+#define REVISIONS_DIR STATE_DIR "/revisions" /* The compiled policies that those name. */
 #define KEEPERS_DIR "/run/cubby-keepers"
+
+/* The user cubby's alone, but for the socket. */
+#define DAEMON_USER "cubby"
+#define DAEMON_DIR "/var/lib/cubby/daemon"
+#define TEMPLATES_DIR DAEMON_DIR "/templates" /* TENANT/NAME, each a packed OwnTemplate. */
+#define SOCKET_DIR "/run/cubby"
+#define SOCKET_PATH SOCKET_DIR "/cubby.sock"
 
 #define CGROUP_DIR "/sys/fs/cgroup"
 #define SYSTEMD_MARK "/run/systemd/system"

@@ -45,8 +45,7 @@ void keeper_announce(const struct sandbox *sandbox, int init_channel)
 	if (!is_kept(sandbox)) {
 		info.spec = plan->spec;
 		info.environment = plan->environment;
-		info.variables = plan->template->variables;
-		info.n_variables = plan->template->n_variables;
+		info.template_ = (Template *)plan->template;
 		for (size_t i = 0; i < plan->n_shares; i++)
 			info.workspace_covered |=
 				streq(plan->shares[i].target, plan->environment->workdir);

@@ -200,7 +200,8 @@ void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fd
 {
 	const Policy *policy = plan->file.policy;
 
-	if (create->n_loans != loans->count || create->n_skills > MAX_SKILLS)
+	if (create->n_loans != loans->count || create->n_loans > MAX_MOUNTS ||
+	    create->n_skills > MAX_SKILLS)
 		die(ERR_INVALID_ARGUMENT, "at most %d folders and %d skills can be added",
 		    MAX_MOUNTS, MAX_SKILLS);
 	plan_choose_template(plan, create);

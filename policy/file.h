@@ -15,6 +15,7 @@
 #define VOLUME_TMP "tmp"
 #define VOLUME_HOME "home"
 #define VOLUME_WORKSPACE "workspace"
+#define VOLUME_STAGING "staging" /* Only in a lasting sandbox, for its files worker. */
 
 /* Numbers are little-endian. The two sizes account for every byte after the header. */
 struct policy_header {

@@ -37,6 +37,12 @@ bool rule_relative_ok(const char *path)
 	}
 }
 
+bool rule_pattern_ok(const char *pattern)
+{
+	return strlen(pattern) <= TARGET_MAX_LENGTH &&
+	       rule_relative_ok(pattern + starts_with(pattern, "/tmp/"));
+}
+
 bool rule_path_within(const char *path, const char *folder)
 {
 	size_t length = strlen(folder);

@@ -12,6 +12,13 @@
 #define MAX_MOUNTS 16
 #define MAX_SKILLS 64
 
+/* For each template. */
+#define MAX_LAYOUT 256
+#define MAX_READ_ONLY 64
+#define MAX_FILE_RULES 256
+#define VARIABLE_MAX_SIZE (128 * KIB) /* The kernel's limit for one NAME=VALUE and its NUL. */
+#define VARIABLES_MAX_SIZE (256 * KIB)
+
 #define SKILLS_DIR "/skills"
 
 /* The name of a spec, environment, template, tenant, folder or skill. */
@@ -22,6 +29,9 @@ bool rule_variable_ok(const char *name);
 
 /* A relative path with no empty, "." or ".." part. */
 bool rule_relative_ok(const char *path);
+
+/* The glob of a file rule: such a path, or one below /tmp. */
+bool rule_pattern_ok(const char *pattern);
 
 /* Whether path is `folder` or lies inside it. Both are in normal form. */
 bool rule_path_within(const char *path, const char *folder);

@@ -1,7 +1,7 @@
 #include "proto/frame.h"
 
 #include <endian.h>
-#include <poll.h>
+
 #include <sys/socket.h>
 
 union control {
@@ -44,20 +44,23 @@ size_t frame_length(const uint8_t header[FRAME_HEADER])
 	return be32toh(length);
 }
 
+__attribute__((weak)) int frame_poll(struct pollfd *events, size_t count, int64_t deadline)
+{
+	return poll(events, count, deadline_left_ms(deadline));
+}
+
 /* After a call on the socket failed: returns 0 when it is worth trying again. */
 static int await(int socket, short event, int64_t deadline)
 {
 	struct pollfd waiting = { .fd = socket, .events = event };
-	int left_ms;
 
 	if (errno != EAGAIN && errno != EINTR)
 		return -1;
-	left_ms = deadline_left_ms(deadline);
-	if (left_ms == 0) {
+	if (deadline_left_ms(deadline) == 0) {
 		errno = ETIMEDOUT;
 		return -1;
 	}
-	return poll(&waiting, 1, left_ms) < 0 && errno != EINTR ? -1 : 0;
+	return frame_poll(&waiting, 1, deadline) < 0 && errno != EINTR ? -1 : 0;
 }
 
 int frame_send(int socket, const ProtobufCMessage *message, const struct frame_fds *fds,

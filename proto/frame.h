@@ -9,8 +9,10 @@
 #include "common/error.h"
 #include "proto/error.pb-c.h"
 
+#include <poll.h>
+
 #define FRAME_HEADER 4
-#define FRAME_MAX_FDS 16
+#define FRAME_MAX_FDS 24
 
 /* The descriptor on which each of Cubby's helper programs finds its peer. */
 #define CHANNEL_FD 3
@@ -33,6 +35,9 @@ uint8_t *frame_pack(const ProtobufCMessage *message, size_t *ret_size) must_chec
 
 /* The length of the message that follows a header. */
 size_t frame_length(const uint8_t header[FRAME_HEADER]);
+
+/* poll(), for every wait here. cubbyd links one of its own, which runs other work meanwhile. */
+int frame_poll(struct pollfd *events, size_t count, int64_t deadline);
 
 /* fds may be NULL, and stay open. Returns -1 and sets errno on failure; never raises SIGPIPE. */
 int frame_send(int socket, const ProtobufCMessage *message, const struct frame_fds *fds,

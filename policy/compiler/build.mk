@@ -1,7 +1,7 @@
 PROGRAMS += $(BUILD)/cubby-policy
 ALL_LIBS += -lyaml -lseccomp -lnftnl -lmnl -lnettle
 
-$(BUILD)/cubby-policy: $(call objects,$(BASE) common/text.c proto/network.proto proto/policy.proto proto/record.proto \
+$(BUILD)/cubby-policy: $(call objects,$(BASE) common/text.c \
 	$(wildcard policy/*.c policy/compiler/*.c))
 $(BUILD)/cubby-policy: LIBS := -lyaml -lseccomp -lnftnl -lmnl -lnettle
 # Dynamic, because users and groups come from NSS.

@@ -13,11 +13,6 @@
 #define LONGEST_MS (3650 * 24 * HOUR_MS)
 
 #define USER_MAX_LENGTH 32
-#define MAX_LAYOUT 256
-#define MAX_READ_ONLY 64
-#define VARIABLE_MAX_SIZE (128 * KIB) /* The kernel's limit for one NAME=VALUE and its NUL. */
-#define VARIABLES_MAX_SIZE (256 * KIB)
-
 #define NAMED .name_ok = rule_name_ok, .name_rule = NAME_RULE
 
 /* Where to blame a rule between keys: at the key's value, or at the map if that is a default. */

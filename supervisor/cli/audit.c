@@ -5,7 +5,7 @@
 #include "common/paths.h"
 #include "common/text.h"
 #include "proto/frame.h"
-#include "proto/record.pb-c.h"
+#include "proto/audit.pb-c.h"
 #include "supervisor/cli/json.h"
 
 #include <inttypes.h>

@@ -1,7 +1,6 @@
 PROGRAMS += $(BUILD)/cubby
 $(BUILD)/cubby: $(call objects,$(BASE) $(wildcard supervisor/cli/*.c supervisor/sandbox/*.c) \
-	common/text.c $(addprefix policy/,addresses.c names.c rules.c units.c verdict.c) \
-	$(addprefix proto/,files.proto init.proto launcher.proto network.proto policy.proto record.proto))
+	common/text.c $(addprefix policy/,addresses.c names.c rules.c units.c verdict.c))
 $(BUILD)/cubby: LIBS := -lnettle
 $(BUILD)/cubby: LINKAGE := $(STATIC)
 

@@ -28,7 +28,7 @@ int report_write(int fd, const struct command *command, struct error *err)
 		    ", \"reason\": \"%s\", \"signal\": %s, "
 		    "\"core_dumped\": %s, \"wall_seconds\": %.6f, \"cpu_seconds\": %.6f, "
 		    "\"peak_memory_bytes\": %" PRIu64 ", \"oom_kills\": %" PRIu64 "}\n",
-		    command->sandbox->info->id, end->exit_code, command_reason(end), number,
+		    command->sandbox->info->id, end->exit_code, exec_reason(end), number,
 		    end->core_dumped ? "true" : "false", (double)end->wall_us / 1e6,
 		    (double)end->cpu_us / 1e6, end->peak_memory, end->oom_kills) < 0)
 		return fail(err, ERR_UNAVAILABLE, "--report: cannot write it: %m");

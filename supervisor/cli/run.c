@@ -64,15 +64,8 @@ static int check_against_spec(struct job *job, struct error *err)
 {
 	const SandboxInfo *info = job->sandbox.info;
 	const struct words *given = &job->request.variables;
-	char limit[UNITS_TEXT];
-
-	if (job->exec.timeout_ms > info->spec->command_timeout_ms)
-		return fail(
-			err, ERR_DENIED,
-			"--timeout is over spec %s's command_timeout of %s; shorten it, or ask the "
-			"admin to raise the limit",
-			info->spec->name,
-			units_format_duration(info->spec->command_timeout_ms, limit));
+	if (exec_check_timeout(&job->exec, info->spec, err) < 0)
+		return -1;
 	if (info->workspace_covered && (job->source || job->destination))
 		return fail(
 			err, ERR_INVALID_ARGUMENT,

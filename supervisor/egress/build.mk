@@ -5,5 +5,4 @@ ALL_LIBS += $(EGRESS_LIBS)
 $(BUILD)/cubby-egress: LIBS := $(EGRESS_LIBS)
 $(BUILD)/cubby-egress: LINKAGE := -pie
 $(BUILD)/cubby-egress: $(call objects,$(BASE) $(wildcard supervisor/egress/*.c) common/caps.c \
-	supervisor/allowlist.c $(addprefix policy/,addresses.c names.c verdict.c) \
-	$(addprefix proto/,egress.proto network.proto record.proto))
+	supervisor/allowlist.c $(addprefix policy/,addresses.c names.c verdict.c))

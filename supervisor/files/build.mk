@@ -5,4 +5,4 @@ ALL_LIBS += $(FILES_LIBS)
 $(BUILD)/cubby-files: LIBS := $(FILES_LIBS)
 $(BUILD)/cubby-files: LINKAGE := -pie
 $(BUILD)/cubby-files: $(call objects,$(BASE) $(wildcard supervisor/files/*.c) common/caps.c \
-	common/text.c supervisor/allowlist.c policy/rules.c policy/units.c proto/files.proto)
+	common/text.c supervisor/allowlist.c policy/rules.c policy/units.c)

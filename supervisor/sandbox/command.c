@@ -1,51 +1,16 @@
 #include "supervisor/sandbox/command.h"
 
-#include <nettle/base16.h>
-#include <nettle/sha2.h>
 #include <sys/stat.h>
 
 #define MAX_EVENT (4 * KIB)
-#define MAX_AUDITED_ARGUMENTS (192 * KIB) /* What fits in one request to the keeper. */
 
-static const char *const reasons[] = {
-	[EXIT__REASON__EXITED] = "exited",
-	[EXIT__REASON__SIGNALED] = "signaled",
-	[EXIT__REASON__TIMEOUT] = "timeout",
-	[EXIT__REASON__OUT_OF_MEMORY] = "out_of_memory",
-};
-
-const char *command_reason(const Exit *exit)
-{
-	return reasons[exit->reason];
-}
-
-/* The hash covers each argument after the program, with its NUL. */
 static int note_exec(const struct sandbox *sandbox, const Exec *exec, struct error *err)
 {
-	char hex[BASE16_ENCODE_LENGTH(SHA256_DIGEST_SIZE) + 1] = "";
-	uint8_t digest[SHA256_DIGEST_SIZE];
 	AuditRecord entry = AUDIT_RECORD__INIT;
-	size_t audited = strlen(exec->argv[0]);
-	struct sha256_ctx hash;
+	char hash[SHA256_TEXT];
 
-	sha256_init(&hash);
-	entry.arguments = exec->argv + 1;
-	for (size_t i = 1; i < exec->n_argv; i++) {
-		size_t size = strlen(exec->argv[i]) + 1;
-
-		sha256_update(&hash, size, (const uint8_t *)exec->argv[i]);
-		audited += size + 3; /* With its tag and length. */
-	}
-	if (sandbox->info->spec->audit_arguments && audited > MAX_AUDITED_ARGUMENTS)
-		return fail(err, ERR_INVALID_ARGUMENT,
-			    "this spec audits arguments, up to 192 KiB; pass the rest in a file");
-	entry.n_arguments = sandbox->info->spec->audit_arguments ? exec->n_argv - 1 : 0;
-	sha256_digest(&hash, sizeof digest, digest);
-	base16_encode_update(hex, sizeof digest, digest);
-	entry.operation = "exec";
-	entry.outcome = "ok";
-	entry.program = exec->argv[0];
-	entry.arguments_sha256 = hex;
+	if (exec_describe(exec, sandbox->info->spec, &entry, hash, err) < 0)
+		return -1;
 	return sandbox_note(sandbox, &entry, err);
 }
 
@@ -70,12 +35,11 @@ static int next_event(struct command *command, struct frame_fds *fds, struct err
 		return failure_to_error(event->failure, err);
 	if (event->event_case == INIT_EVENT__EVENT_STARTED && fds)
 		return 0;
-	if (event->event_case != INIT_EVENT__EVENT_EXIT ||
-	    (size_t)event->exit->reason >= ARRAY_LEN(reasons) || event->exit->exit_code > 255)
+	if (event->event_case != INIT_EVENT__EVENT_EXIT || !exec_exit_ok(event->exit))
 		return fail(err, ERR_INTERNAL, "the sandbox's init sent a malformed event");
 	command->exit = event->exit;
 	entry.operation = "exit";
-	entry.outcome = (char *)command_reason(command->exit);
+	entry.outcome = (char *)exec_reason(command->exit);
 	entry.exit_code = command->exit->exit_code;
 	return sandbox_note(command->sandbox, &entry, err);
 }

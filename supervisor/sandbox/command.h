@@ -1,7 +1,7 @@
 /* Giving init its command. Init is not trusted: its replies are bounded and checked. */
 #pragma once
 
-#include "proto/init.pb-c.h"
+#include "supervisor/sandbox/exec.h"
 #include "supervisor/sandbox/sandbox.h"
 
 struct command {
@@ -26,8 +26,5 @@ void command_signal(const struct command *command, int number);
 
 /* Blocks until command->exit is set, which it will not do if sandbox->init is readable. */
 int command_wait(struct command *command, struct error *err) must_check;
-
-/* "exited", "signaled", "timeout" or "out_of_memory". */
-const char *command_reason(const Exit *exit);
 
 void command_done(struct command *command);

@@ -32,8 +32,8 @@ static int set_given(struct variables *variables, const SandboxInfo *info, const
 {
 	size_t length = strcspn(given, "=");
 
-	for (size_t i = 0; i < info->n_variables; i++) {
-		const Variable *fixed = info->variables[i];
+	for (size_t i = 0; i < info->template_->n_variables; i++) {
+		const Variable *fixed = info->template_->variables[i];
 
 		if (!fixed->configurable && assigns(given, fixed->name, strlen(fixed->name)) &&
 		    !streq(given + length + 1, fixed->value))
@@ -58,14 +58,15 @@ int variables_build(struct variables *ret, const SandboxInfo *info, char *const 
 	};
 
 	ret->count = 0;
-	ret->list = calloc(ARRAY_LEN(own) + info->n_variables + n_given, sizeof *ret->list);
+	ret->list =
+		calloc(ARRAY_LEN(own) + info->template_->n_variables + n_given, sizeof *ret->list);
 	if (!ret->list)
 		return fail(err, ERR_UNAVAILABLE, "out of memory");
 	for (size_t i = 0; i < ARRAY_LEN(own); i++)
 		if (own[i][1] && set(ret, own[i][0], strlen(own[i][0]), own[i][1], err) < 0)
 			return -1;
-	for (size_t i = 0; i < info->n_variables; i++) {
-		const Variable *variable = info->variables[i];
+	for (size_t i = 0; i < info->template_->n_variables; i++) {
+		const Variable *variable = info->template_->variables[i];
 
 		if (set(ret, variable->name, strlen(variable->name), variable->value, err) < 0)
 			return -1;
