@@ -17,9 +17,15 @@
 /* Writing this many zeros costs less than starting another write. */
 #define MAX_GAP (16 * BLOCK)
 
+/* Below the first, mkfs makes no journal. Below the second it makes its smallest, of 4 MiB. */
+#define JOURNAL_FROM (8 * MIB)
+#define FULL_JOURNAL_FROM (128 * MIB)
+#define FULL_JOURNAL "-Jsize=16"
+
 /*
- * "none" first, so that no default of this host's e2fsprogs gets in. No journal, backups or
- * checksums: a one-shot volume is never mounted after a crash. uninit_bg leaves unused groups zero.
+ * "none" first, so that no default of this host's e2fsprogs gets in. uninit_bg leaves unused groups
+ * zero. No backups or checksums: those are for a failing disk. What makes a crash safe is the
+ * journal, which a one-shot volume does without, since it is never mounted after one.
  */
 #define FEATURES                                                                                 \
 	"none,extent,flex_bg,sparse_super,sparse_super2,uninit_bg,filetype,dir_index,dir_nlink," \
@@ -29,35 +35,41 @@
 #define EXTENDED "num_backup_sb=0,assume_storage_prezeroed=1,root_owner=0:0,no_copy_xattrs"
 
 /* The image is the child's standard input, so it never has a name that could be left behind. */
-static _Noreturn void exec_mkfs(int image, int messages, uint64_t size, const char *skeleton)
+static _Noreturn void exec_mkfs(int image, int messages, const Blank *blank, char *skeleton)
 {
 	static const char *const programs[] = { "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4",
 						"/usr/bin/mkfs.ext4" };
 	/* Told of a configuration file that does not exist, it uses its built-in one. */
 	char *environment[] = { "MKE2FS_CONFIG=/proc/self/none", "LC_ALL=C", NULL };
+	char *features = blank->journalled ? FEATURES ",has_journal" : FEATURES;
+	char *journal = blank->journalled && blank->size >= FULL_JOURNAL_FROM ? FULL_JOURNAL : NULL;
 	char inodes[32];
+	char *argv[] = { "mkfs.ext4", "-qF", "-Tdefault", "-b4096",
+			 "-I256",     "-m0", FLEX_GROUPS, "-N",
+			 inodes,      "-O",  features,	  "-E",
+			 EXTENDED,    "-d",  skeleton,	  "/proc/self/fd/0",
+			 journal,     NULL };
 
-	(void)snprintf(inodes, sizeof inodes, "%" PRIu64, MAX(size / BYTES_PER_INODE, MIN_INODES));
+	(void)snprintf(inodes, sizeof inodes, "%" PRIu64,
+		       MAX(blank->size / BYTES_PER_INODE, MIN_INODES));
 	if (dup2(image, STDIN_FILENO) < 0 || dup2(messages, STDOUT_FILENO) < 0 ||
 	    dup2(messages, STDERR_FILENO) < 0)
 		_exit(126);
 	for (size_t i = 0; i < ARRAY_LEN(programs); i++)
-		(void)execle(programs[i], "mkfs.ext4", "-qF", "-Tdefault", "-b4096", "-I256", "-m0",
-			     FLEX_GROUPS, "-N", inodes, "-O", FEATURES, "-E", EXTENDED, "-d",
-			     skeleton, "/proc/self/fd/0", NULL, environment);
+		(void)execve(programs[i], argv, environment);
 	(void)dprintf(STDERR_FILENO, "it cannot be started; install e2fsprogs 1.47 or newer");
 	_exit(127);
 }
 
-static int format_image(int image, uint64_t size, const char *skeleton, struct error *err)
+static int format_image(int image, const Blank *blank, char *skeleton, struct error *err)
 {
 	auto_close int messages = memfd_create("messages", MFD_CLOEXEC);
 	char said[512] = "", size_text[UNITS_TEXT];
-	pid_t child = messages < 0 || ftruncate(image, (off_t)size) < 0 ? -1 : fork();
+	pid_t child = messages < 0 || ftruncate(image, (off_t)blank->size) < 0 ? -1 : fork();
 	int status = 0;
 
 	if (child == 0)
-		exec_mkfs(image, messages, size, skeleton);
+		exec_mkfs(image, messages, blank, skeleton);
 	if (child < 0 || waitpid(child, &status, 0) < 0 ||
 	    pread(messages, said, sizeof said - 1, 0) < 0)
 		return fail(err, ERR_INTERNAL, "make a blank volume: %m");
@@ -66,23 +78,24 @@ static int format_image(int image, uint64_t size, const char *skeleton, struct e
 	for (char *end = said; (end = strchr(end, '\n'));)
 		*end = ' ';
 	return fail(err, ERR_UNAVAILABLE, "mkfs.ext4 failed on a volume of %s: %s",
-		    units_format_size(size, size_text), said);
+		    units_format_size(blank->size, size_text), said);
 }
 
 /* The top folders come with the image: making them would cost each start as much as mounting it. */
-static int format_with_folders(int image, uint64_t size, struct error *err)
+static int format_with_folders(int image, const Blank *blank, struct error *err)
 {
-	static const char *const folders[] = { VOLUME_TMP, VOLUME_HOME, VOLUME_WORKSPACE };
+	static const char *const folders[] = { VOLUME_TMP, VOLUME_HOME, VOLUME_WORKSPACE,
+					       VOLUME_STAGING };
+	size_t wanted = ARRAY_LEN(folders) - !blank->journalled;
 	char skeleton[] = "/tmp/cubby-blank.XXXXXX";
 	auto_close int dir = mkdtemp(skeleton) ? open(skeleton, O_PATH | O_CLOEXEC) : -1;
 	size_t made = 0;
 	int result;
 
-	while (dir >= 0 && made < ARRAY_LEN(folders) && mkdirat(dir, folders[made], 0700) == 0)
+	while (dir >= 0 && made < wanted && mkdirat(dir, folders[made], 0700) == 0)
 		made++;
-	result = made == ARRAY_LEN(folders)
-			 ? format_image(image, size, skeleton, err)
-			 : fail(err, ERR_UNAVAILABLE, "cannot make a folder in /tmp: %m");
+	result = made == wanted ? format_image(image, blank, skeleton, err)
+				: fail(err, ERR_UNAVAILABLE, "cannot make a folder in /tmp: %m");
 	while (made > 0)
 		(void)unlinkat(dir, folders[--made], AT_REMOVEDIR);
 	(void)rmdir(skeleton);
@@ -118,7 +131,7 @@ static int make_blank(struct arena *arena, Blank *blank, FILE *data, struct erro
 
 	if (image < 0)
 		return fail(err, ERR_INTERNAL, "make a blank volume: %m");
-	if (format_with_folders(image, blank->size, err) < 0)
+	if (format_with_folders(image, blank, err) < 0)
 		return -1;
 	for (; (offset = lseek(image, offset, SEEK_DATA)) >= 0; offset += BLOCK)
 		if (pread(image, block, BLOCK, offset) != BLOCK ||
@@ -135,21 +148,30 @@ static bool has_blank(const Policy *policy, uint64_t size)
 	return false;
 }
 
+static int add_blank(struct arena *arena, Policy *policy, uint64_t size, bool journalled,
+		     FILE *data, struct error *err)
+{
+	Blank *blank = arena_alloc(arena, sizeof *blank);
+
+	blank__init(blank);
+	blank->size = size;
+	blank->journalled = journalled;
+	arena_push(arena, policy->blanks, policy->n_blanks, blank);
+	return make_blank(arena, blank, data, err);
+}
+
 int blanks_make(struct arena *arena, Policy *policy, FILE *data, struct error *err)
 {
 	policy->n_blanks = 0;
 	for (size_t i = 0; i < policy->n_specs; i++) {
 		const Spec *spec = policy->specs[i];
-		Blank *blank;
 
 		if (spec->in_memory || has_blank(policy, spec->disk))
 			continue;
-		blank = arena_alloc(arena, sizeof *blank);
-		blank__init(blank);
-		blank->size = spec->disk;
-		if (make_blank(arena, blank, data, err) < 0)
+		if ((spec->disk >= JOURNAL_FROM &&
+		     add_blank(arena, policy, spec->disk, true, data, err) < 0) ||
+		    add_blank(arena, policy, spec->disk, false, data, err) < 0)
 			return -1;
-		arena_push(arena, policy->blanks, policy->n_blanks, blank);
 	}
 	return 0;
 }

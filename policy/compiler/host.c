@@ -87,6 +87,13 @@ static bool parse_group(const char *text, uint64_t *ret_gid)
 	return true;
 }
 
+uint32_t host_daemon_uid(void)
+{
+	const struct passwd *user = getpwnam(DAEMON_USER);
+
+	return user ? user->pw_uid : 0;
+}
+
 const struct type host_folder = { "a folder's absolute path", .read = read_folder,
 				  .name_ok = rule_name_ok, .name_rule = NAME_RULE };
 const struct type host_user = { "a user of this host or a uid", parse_user };

@@ -6,5 +6,8 @@
 /* A Folder, with its path resolved. */
 extern const struct type host_folder;
 
+/* The uid of DAEMON_USER, or 0 if there is none. */
+uint32_t host_daemon_uid(void);
+
 /* A name or a number, read as the number. */
 extern const struct type host_user, host_group;

@@ -4,11 +4,15 @@
 #include "common/text.h"
 #include "policy/compiler/model.h"
 #include "policy/compiler/store.h"
+#include "policy/rules.h"
 #include "proto/frame.h"
 
 #include <signal.h>
 
 enum { EXIT_USAGE = 2 };
+
+/* Leaves room for what goes with it in a frame or a record of 1 MiB. */
+#define OWN_TEMPLATE_MAX_SIZE (900 * KIB)
 
 static const char help[] =
 	"Usage: cubby policy check FILE\n"
@@ -22,7 +26,7 @@ static const char help[] =
 	"           Needs no privilege and changes nothing.\n"
 	"  apply    Check FILE, put it in force for new sandboxes, and keep a copy as\n"
 	"           " POLICY_SOURCE_PATH ". Needs root. Refused if it removes a spec or\n"
-	"           environment that a running sandbox uses.\n"
+	"           environment that a sandbox or a tenant's template uses.\n"
 	"  refresh  Compile the policy in force again with this version of Cubby, leaving\n"
 	"           unapplied edits alone. Needs root. Installing does this for you.\n"
 	"  explain  Say whether a sandbox of TEMPLATE may connect there, and by which rule.\n"
@@ -51,24 +55,25 @@ static Policy *compile(struct arena *arena, const char *path, struct source *sou
 	return policy;
 }
 
-static int check(struct arena *arena, const char *path, struct error *err)
+static int check(struct arena *arena, char **args, struct error *err)
 {
 	struct source source;
 
-	return compile(arena, path, &source, err) ? 0 : -1;
+	return compile(arena, args[0], &source, err) ? 0 : -1;
 }
 
 /* The lock comes after the reading, which a pipe can hold up. */
-static int apply(struct arena *arena, const char *path, struct error *err)
+static int apply(struct arena *arena, char **args, struct error *err)
 {
 	struct source source;
-	const Policy *policy = compile(arena, path, &source, err);
+	const Policy *policy = compile(arena, args[0], &source, err);
 	auto_close int lock = policy ? store_lock(err) : -1;
 
 	return lock < 0 ? -1 : store_write(policy, &source, true, err);
 }
 
-static int refresh(struct arena *arena, const char *unused, struct error *err)
+/* It keeps the model: a user or a folder that the text names may have gone since. */
+static int refresh(struct arena *arena, char **unused, struct error *err)
 {
 	auto_close int lock = store_lock(err);
 	auto_message Policy *in_force = NULL;
@@ -79,24 +84,57 @@ static int refresh(struct arena *arena, const char *unused, struct error *err)
 	if (lock < 0)
 		return -1;
 	policy = in_force = store_read(arena, &source);
-	if (!policy) {
+	if (in_force) {
+		model_upgrade(&source, in_force);
+	} else {
 		text_say("cannot use " POLICY_PATH "; applying " POLICY_SOURCE_PATH);
 		policy = compile(arena, POLICY_SOURCE_PATH, &source, err);
 	}
 	return policy ? store_write(policy, &source, false, err) : -1;
 }
 
+/* For `cubby template add`, which links no YAML: writes the packed Template to standard output. */
+static int pack_template(struct arena *arena, char **args, struct error *err)
+{
+	const Template *template;
+	struct source source;
+	uint8_t *packed;
+	size_t size;
+
+	if (!rule_name_ok(args[0]))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    QUOTED " cannot be a template's name; use " NAME_RULE, args[0]);
+	if (source_read(arena, args[1], &source, err) < 0)
+		return -1;
+	template = model_read_template(&source, args[0]);
+	source_print_problems(&source, stderr);
+	if (!template)
+		return -1;
+	size = template__get_packed_size(template);
+	if (size > OWN_TEMPLATE_MAX_SIZE)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "the template compiles to more than %d KiB; remove some of it",
+			    (int)(OWN_TEMPLATE_MAX_SIZE / KIB));
+	packed = arena_alloc(arena, size);
+	if (fs_write_all(STDOUT_FILENO, packed, template__pack(template, packed)) < 0)
+		return fail(err, ERR_INTERNAL, "write the template: %m");
+	return 0;
+}
+
 static const struct command {
 	const char *name;
-	bool takes_file, needs_root;
-	int (*run)(struct arena *arena, const char *path, struct error *err);
+	int n_args;
+	const char *usage;
+	bool needs_root;
+	int (*run)(struct arena *arena, char **args, struct error *err);
 } commands[] = {
-	{ "check", true, false, check },
-	{ "apply", true, true, apply },
-	{ "refresh", false, true, refresh },
+	{ "check", 1, "name one FILE", false, check },
+	{ "apply", 1, "name one FILE", true, apply },
+	{ "refresh", 0, "this takes no FILE", true, refresh },
+	{ "template", 2, "give a NAME and a FILE", false, pack_template },
 };
 
-static int run(const struct command *command, const char *path)
+static int run(const struct command *command, char **args)
 {
 	auto_arena struct arena arena = { 0 };
 	struct error err = { 0 };
@@ -104,7 +142,7 @@ static int run(const struct command *command, const char *path)
 	if (command->needs_root && geteuid() != 0)
 		error_set(&err, ERR_DENIED, "only root may %s a policy; run it again with sudo",
 			  command->name);
-	else if (command->run(&arena, path, &err) == 0)
+	else if (command->run(&arena, args, &err) == 0)
 		return EXIT_SUCCESS;
 	if (err.message[0] != '\0')
 		text_say("%s: %s", error_name(err.code), err.message);
@@ -140,10 +178,9 @@ int main(int argc, char **argv)
 	for (size_t i = 0; argc > 1 && i < ARRAY_LEN(commands); i++) {
 		if (!streq(argv[1], commands[i].name))
 			continue;
-		if (argc != 2 + commands[i].takes_file)
-			return bad_usage(commands[i].takes_file ? "name one FILE"
-								: "this takes no FILE");
-		return run(&commands[i], argv[2]);
+		if (argc != 2 + commands[i].n_args)
+			return bad_usage(commands[i].usage);
+		return run(&commands[i], argv + 2);
 	}
 	return bad_usage("choose check, apply, refresh or explain");
 }

@@ -13,6 +13,7 @@
 #define LONGEST_MS (3650 * 24 * HOUR_MS)
 
 #define USER_MAX_LENGTH 32
+#define MAX_WARM 256
 #define NAMED .name_ok = rule_name_ok, .name_rule = NAME_RULE
 
 /* Where to blame a rule between keys: at the key's value, or at the map if that is a default. */
@@ -92,7 +93,10 @@ static const struct key spec_keys[] = {
 	{ "command_timeout", &values_duration, "10m", 1, LONGEST_MS, "command_timeout_ms" },
 	{ "lifetime", &values_duration, NULL, 1, LONGEST_MS, "lifetime_ms" },
 	{ "max_lifetime", &values_duration, NULL, 1, LONGEST_MS, "max_lifetime_ms" },
+	{ "idle_timeout", &values_duration, "15m", 1, LONGEST_MS, "idle_timeout_ms" },
 	{ "retention", &values_duration, "24h", 0, LONGEST_MS, "retention_ms" },
+	{ "warm", &values_count, "0", 0, MAX_WARM },
+	{ "max_transfer", &values_size, "64MiB", 1, 1024 * TIB },
 	{ "max_import", &values_size, NULL, 1, 1024 * TIB },
 	{ "max_export", &values_size, NULL, 1, 1024 * TIB },
 	{ "audit_arguments", &values_boolean, "false" },
@@ -192,6 +196,36 @@ static bool read_top_level(struct reading *reading, const struct key *key, const
 	       read_relative(reading, key, node, value);
 }
 
+static bool read_root(struct reading *reading, const struct key *key, const struct node *node,
+		      union value *value)
+{
+	return (streq(node->text, "workspace") || streq(node->text, "tmp")) &&
+	       values_text.read(reading, key, node, value);
+}
+
+static bool read_pattern(struct reading *reading, const struct key *key, const struct node *node,
+			 union value *value)
+{
+	return rule_pattern_ok(node->text) && values_text.read(reading, key, node, value);
+}
+
+static bool read_operation(struct reading *reading, const struct key *key, const struct node *node,
+			   union value *value)
+{
+	static const char *const operations[] = { "read", "write", "append", "remove" };
+
+	for (size_t i = 0; i < ARRAY_LEN(operations); i++)
+		if (streq(node->text, operations[i]))
+			return values_text.read(reading, key, node, value);
+	return false;
+}
+
+static bool parse_concurrency(const char *text, uint64_t *ret_parallel)
+{
+	*ret_parallel = streq(text, "parallel");
+	return *ret_parallel || streq(text, "exclusive");
+}
+
 static void check_variables(struct reading *reading, const struct node *env,
 			    const Template *template)
 {
@@ -255,8 +289,14 @@ static void check_target(struct reading *reading, const struct node *mounts,
 
 static void finish_template(struct reading *reading, const struct node *node, void *message)
 {
+	const struct node *roots = tree_get(node, "file_roots");
 	const Template *template = message;
 
+	/* Once compiled, an empty list could not be told from the default. */
+	if (roots && roots->kind == NODE_LIST && roots->count == 0)
+		source_blame(
+			reading->source, roots->place,
+			"'file_roots' cannot be empty; to close the channel, add the file rule {path: \"**\", allow: []}");
 	check_variables(reading, tree_get(node, "env"), template);
 	for (size_t i = 0; i < MIN(template->n_mounts, MAX_MOUNTS); i++)
 		if (template->mounts[i]->target[0] != '\0')
@@ -293,6 +333,25 @@ static const struct type relative = {
 static const struct type top_level = { "the name of a top-level folder, such as input",
 				       .read = read_top_level };
 
+static const struct type file_root = { "workspace or tmp", .read = read_root };
+static const struct type pattern = {
+	"a pattern such as \"logs/**\", relative to the workspace or starting with /tmp/, of up to 1024 bytes, with no '.', '..' or final '/'",
+	.read = read_pattern,
+};
+static const struct type operation = { "among read, write, append and remove",
+				       .read = read_operation };
+
+static const struct key file_rule_keys[] = {
+	{ "path", &pattern, .required = true },
+	{ "allow", &operation, .required = true, .switches = true },
+	{ "max_size", &values_size, NULL, 1, 1024 * TIB },
+	{ NULL },
+};
+
+static const struct type file_rule = { "a map such as {path: \"logs/**\", allow: [read]}",
+				       .keys = file_rule_keys };
+static const struct type concurrency = { "exclusive or parallel", parse_concurrency };
+
 static const struct key template_keys[] = {
 	{ "description", &values_text },
 	{ "spec", &values_reference, .section = "specs", .required = true },
@@ -300,6 +359,9 @@ static const struct key template_keys[] = {
 	{ "env", &variable, .field = "variables" },
 	{ "layout", &relative, .max_count = MAX_LAYOUT, .distinct = true },
 	{ "read_only", &top_level, .max_count = MAX_READ_ONLY, .distinct = true },
+	{ "file_roots", &file_root, .max_count = 2, .distinct = true },
+	{ "file_rules", &file_rule, .max_count = MAX_FILE_RULES },
+	{ "concurrency", &concurrency, "exclusive", .field = "parallel" },
 	{ "mounts", &mount, .max_count = MAX_MOUNTS },
 	{ "skills", &values_reference, .section = "skills", .max_count = MAX_SKILLS,
 	  .distinct = true },
@@ -365,6 +427,8 @@ static const struct key policy_keys[] = {
 	{ "resolvers" },
 	{ "upstream_proxy" },
 	{ "nat64_prefixes" },
+	{ "audit_retention", &values_duration, "90d", 1, LONGEST_MS, "audit_retention_ms" },
+	{ "audit_size", &values_size, "256MiB", 64 * KIB, 1024 * TIB },
 	{ "host_folders", &host_folder },
 	{ "skills", &host_folder },
 	{ "specs", &spec },
@@ -387,4 +451,26 @@ Policy *model_read(struct source *source)
 	policy__init(reading.policy);
 	schema_read(&reading, &whole, reading.root, &reading.policy->base);
 	return source->n_problems == 0 ? reading.policy : NULL;
+}
+
+void model_upgrade(struct source *source, Policy *policy)
+{
+	struct reading reading = { source, .policy = policy };
+
+	schema_fill_unset(&reading, &whole, &policy->base);
+	for (size_t i = 0; i < policy->n_specs; i++)
+		schema_fill_unset(&reading, &spec, &policy->specs[i]->base);
+}
+
+Template *model_read_template(struct source *source, char *name)
+{
+	Template *result = arena_alloc(source->arena, sizeof *result);
+	const struct node *node = tree_parse(source);
+	struct reading alone = { source };
+
+	template__init(result);
+	result->name = name;
+	if (node)
+		schema_read(&alone, &template, node, &result->base);
+	return node && source->n_problems == 0 ? result : NULL;
 }

@@ -9,3 +9,9 @@
  * or NULL if the source has problems. What is written as a map comes out sorted by name.
  */
 Policy *model_read(struct source *source) must_check;
+
+/* In a policy that an earlier version compiled, gives the keys that it lacked their defaults. */
+void model_upgrade(struct source *source, Policy *policy);
+
+/* Like model_read(), for a source that is one template. What it names is not looked up. */
+Template *model_read_template(struct source *source, char *name) must_check;

@@ -2,6 +2,7 @@
 
 #include "policy/compiler/blanks.h"
 #include "policy/compiler/filters.h"
+#include "policy/compiler/host.h"
 #include "policy/compiler/nftables.h"
 #include "proto/frame.h"
 
@@ -52,6 +53,7 @@ int pack_policy(const Policy *policy, const struct source *source, ProtobufCBina
 	Filters filters;
 
 	whole.filters = &filters;
+	whole.daemon_uid = host_daemon_uid();
 	if (filters_compile(source->arena, SCMP_ARCH_NATIVE, &filters, err) < 0 ||
 	    make_batches(source->arena, &whole, err) < 0 ||
 	    make_data(&whole, source, &data, &data_size, err) < 0)

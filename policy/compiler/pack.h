@@ -7,8 +7,10 @@
 #include "policy/compiler/source.h"
 #include "policy/file.h"
 
-/* Adds this version's filters, nftables batches and blank volumes to the policy. The result is in
- * the arena. */
+/*
+ * Adds this version's filters, nftables batches and blank volumes to the policy, and the daemon's
+ * uid. The result is in the arena.
+ */
 int pack_policy(const Policy *policy, const struct source *source, ProtobufCBinaryData *ret,
 		struct error *err) must_check;
 

@@ -6,7 +6,7 @@ static const char *label(struct reading *reading, const struct key *key, const s
 	if (node->key)
 		return arena_printf(reading->source->arena, QUOTED, node->key->text);
 	if (!key)
-		return "the policy";
+		return reading->root ? "the policy" : "the template";
 	return arena_printf(reading->source->arena, "each entry of '%s'", key->name);
 }
 
@@ -141,23 +141,46 @@ static void read_list(struct reading *reading, const struct key *key,
 	*(size_t *)(message + field->quantifier_offset) = node->count;
 }
 
+static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessage *message,
+						const struct key *key)
+{
+	return protobuf_c_message_descriptor_get_field_by_name(message->descriptor,
+							       key->field ? key->field : key->name);
+}
+
+static void read_switches(struct reading *reading, const struct key *key, const struct node *node,
+			  ProtobufCMessage *message)
+{
+	if (!is_list_for(reading, key, node))
+		return;
+	for (size_t i = 0; i < node->count; i++) {
+		struct key named = { read_value(reading, key, NULL, node->items[i]).text };
+		const ProtobufCFieldDescriptor *field =
+			named.name ? field_of(message, &named) : NULL;
+
+		if (field)
+			store(field, (char *)message + field->offset, 0, (union value){ true });
+	}
+}
+
 void schema_read_key(struct reading *reading, const struct key *key, const struct node *map,
 		     ProtobufCMessage *message)
 {
-	const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
-		message->descriptor, key->field ? key->field : key->name);
+	const ProtobufCFieldDescriptor *field = field_of(message, key);
 	struct node fallback = { NODE_SCALAR, map->place, (char *)key->fallback };
 	const struct node *node = tree_get(map, key->name);
 
 	if (!node && key->required)
 		source_blame(reading->source, (map->key ? map->key : map)->place,
-			     "'%s' is missing; add it: it must be %s", key->name,
-			     key->type->wanted);
+			     "'%s' is missing; add it: it must be %s%s", key->name,
+			     key->switches ? "[] or a list from " : "", key->type->wanted);
 	if (!node && !key->fallback)
 		return;
 	if (!node)
 		node = &fallback;
-	if (!field)
+	if (key->switches)
+		read_switches(reading, key, node, message);
+	else if (!field)
 		(void)read_value(reading, key, NULL, node);
 	else if (field->label != PROTOBUF_C_LABEL_REPEATED)
 		store(field, (char *)message + field->offset, 0,
@@ -200,4 +223,17 @@ void schema_read(struct reading *reading, const struct type *type, const struct 
 		read_map(reading, type, node, message);
 	else
 		blame_type(reading, NULL, node, type->wanted);
+}
+
+void schema_fill_unset(struct reading *reading, const struct type *type, ProtobufCMessage *message)
+{
+	static const struct node nothing_written = { NODE_EMPTY };
+
+	for (const struct key *key = type->keys; key->name; key++) {
+		const ProtobufCFieldDescriptor *field = field_of(message, key);
+
+		if (key->fallback && key->min > 0 && field->type == PROTOBUF_C_TYPE_UINT64 &&
+		    *(uint64_t *)((char *)message + field->offset) == 0)
+			schema_read_key(reading, key, &nothing_written, message);
+	}
 }

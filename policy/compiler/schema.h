@@ -11,8 +11,8 @@
 
 struct reading {
 	struct source *source;
-	const struct node *root;
-	Policy *policy; /* Filled in as far as the keys before the current one. */
+	const struct node *root; /* NULL for a template that is read alone, with no policy. */
+	Policy *policy;		 /* Filled in as far as the keys before the current one. */
 };
 
 union value {
@@ -36,6 +36,7 @@ struct key {
 	const char *or_word; /* Accepted in place of a map of names, and left to `finish`. */
 	bool required;
 	bool distinct; /* For a bounded list of texts. */
+	bool switches; /* A list of texts, each of which turns on the boolean field of that name. */
 };
 
 struct type {
@@ -65,3 +66,6 @@ void schema_read(struct reading *reading, const struct type *type, const struct 
 /* Fills in one of its fields, from one key of a map. */
 void schema_read_key(struct reading *reading, const struct key *key, const struct node *map,
 		     ProtobufCMessage *message);
+
+/* Gives its default to each size or duration that is zero, though its key allows no zero. */
+void schema_fill_unset(struct reading *reading, const struct type *type, ProtobufCMessage *message);

@@ -96,7 +96,10 @@ static int save_edits(struct arena *arena, const char **ret_path, struct error *
 static int commit(struct arena *arena, const Policy *policy, enum copying copying,
 		  const char **ret_saved, struct error *err)
 {
-	auto_close int hold = live_check_and_hold(policy, err);
+	struct source applied;
+	auto_message Policy *before = store_read(arena, &applied);
+	struct live live = { arena, before, policy };
+	auto_close int hold = live_check_and_hold(&live, err);
 
 	if (hold < 0 || (copying == SAVE_AND_REPLACE && save_edits(arena, ret_saved, err) < 0))
 		return -1;
@@ -109,6 +112,7 @@ static int commit(struct arena *arena, const Policy *policy, enum copying copyin
 	}
 	if (rename(STAGED_POLICY, POLICY_PATH) < 0)
 		return fail(err, ERR_UNAVAILABLE, "replace " POLICY_PATH ": %m");
+	live_remove_revisions(&live);
 	return 0;
 }
 

@@ -356,8 +356,9 @@ static const struct node *read_stream(struct reader *reader)
 
 		if (reader->event.type == YAML_STREAM_END_EVENT) {
 			if (!root)
-				source_blame(reader->source, (struct place){ 1, 1 },
-					     "the policy is empty; start it with 'version: 1'");
+				source_blame(
+					reader->source, (struct place){ 1, 1 },
+					"the file is empty; a policy starts with 'version: 1', and a template names a 'spec'");
 			return root;
 		}
 		if (reader->event.type != YAML_DOCUMENT_START_EVENT)
@@ -366,7 +367,7 @@ static const struct node *read_stream(struct reader *reader)
 			break;
 		if (node->kind != NODE_EMPTY && root)
 			source_blame(reader->source, start,
-				     "a policy is one YAML document; remove this '---'");
+				     "the file must be one YAML document; remove this '---'");
 		else if (node->kind != NODE_EMPTY)
 			root = node;
 	}

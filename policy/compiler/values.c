@@ -1,5 +1,7 @@
 #include "policy/compiler/values.h"
 
+#include "policy/rules.h"
+
 #include <inttypes.h>
 
 #define DIGITS "0123456789"
@@ -63,6 +65,8 @@ static bool read_reference(struct reading *reading, const struct key *key, const
 	size_t count = section && section->kind == NODE_MAP ? section->count : 0;
 	const char *others = "";
 
+	if (!reading->root)
+		return rule_name_ok(node->text) && read_text(reading, key, node, value);
 	if (tree_get(section, node->text))
 		return read_text(reading, key, node, value);
 	for (size_t i = 0; count <= NAMES_SHOWN && i < count; i++)

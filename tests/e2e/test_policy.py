@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import pwd
 import re
 import resource
 import signal
@@ -18,6 +19,7 @@ from wire import messages
 
 FOLDER = COMPILED_POLICY.parent
 SOURCE = FOLDER / "policy.yaml"
+TEMPLATES = STATE.parent / "daemon/templates"
 
 
 def marked(mark, spec="small", environment="host", keys="", top=""):
@@ -224,16 +226,123 @@ def test_what_a_sandbox_uses_cannot_be_removed(root, member, renamed, words):
     assert in_force(member) == "new"
 
 
-@pytest.mark.parametrize("state, held, status", [(0, True, 1), (0, False, 0), (1, True, 0),
-                                                 (2, True, 0)])
-def test_only_a_live_record_with_a_keeper_counts(root, state, held, status):
-    path = STATE / "records/0123456789abcdef"
-    with open(path, "wb", buffering=0) as record:
-        record.write(bytes([3 << 3, state, 5 << 3 | 2, 4]) + b"gone")  # Its state and spec.
-        fcntl.flock(record, fcntl.LOCK_EX if held else fcntl.LOCK_UN)
-        result = apply(root, marked("new"))
-    path.unlink()
-    assert result.returncode == status, result.stderr
+@pytest.fixture
+def plant():
+    """Writes a file among Cubby's state. It goes, with the folders made for it, after the test."""
+    made = []
+
+    def write(path, content=b""):
+        made.extend(place for place in [*reversed(path.parents), path] if not place.exists())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        return path
+    yield write
+    for path in reversed(made):
+        if path.is_dir() and not path.is_symlink():
+            path.rmdir()
+        else:
+            path.unlink(missing_ok=True)
+
+
+def record(**fields):
+    fields = {"spec": "small", "environment": "host", "tenant": "acme", **fields}
+    return messages()["Record"](**fields).SerializeToString()
+
+
+def own_template(**fields):
+    template = {"spec": "small", "environment": "host", **fields}
+    return messages()["OwnTemplate"](version=1, template=template).SerializeToString()
+
+
+@pytest.mark.parametrize("folder, fields, held, status", [
+    ("records", {}, True, 1),
+    ("records", {}, False, 0),
+    ("records", {"state": "ENDING"}, True, 0),
+    ("records", {"state": "KEPT"}, True, 0),
+    ("records", {"create": {"warm": True}}, True, 1),
+    ("records", {"create": {"warm": True}, "tenant": ""}, True, 0),
+    ("lasting", {"ends_ns": 2**62, "workdir": "x" * 10**6}, False, 1),
+    ("lasting", {"ends_ns": 1}, True, 0),
+    ("lasting", {"ends_ns": 2**62, "state": "KEPT"}, False, 0),
+])
+def test_which_records_count(root, plant, folder, fields, held, status):
+    with open(plant(STATE / folder / "0123456789abcdef", record(**fields))) as file:
+        fcntl.flock(file, fcntl.LOCK_EX if held else fcntl.LOCK_UN)
+        result = apply(root, marked("new", spec="other"))
+    assert (result.returncode, "in_use" in result.stderr) == (status, status), result.stderr
+
+
+@pytest.mark.parametrize("renamed, words", [({"spec": "other"}, "spec 'small'"),
+                                            ({"environment": "other"}, "environment 'host'")])
+def test_what_a_tenants_template_uses_cannot_be_removed(root, plant, renamed, words):
+    plant(TEMPLATES / "acme/mine", own_template())
+    refused(apply(root, marked("new", **renamed)), "in_use", words, "acme", "mine", status=1)
+    output(apply(root, marked("new")))
+
+
+def test_odd_files_among_the_templates_block_nothing(root, plant):
+    hidden = plant(TEMPLATES / "acme/.staged", own_template())
+    plant(TEMPLATES / ".staged/mine", own_template())
+    plant(TEMPLATES / "acme/damaged", b"\xff")
+    plant(TEMPLATES / "acme/empty")
+    plant(TEMPLATES / "acme/huge", own_template(description="x" * 2**20))
+    plant(TEMPLATES / "acme/stale", own_template(spec="long-gone"))
+    for name, make in [("acme/pipe", os.mkfifo), ("acme/link", lambda at: at.symlink_to(hidden)),
+                       ("linked", lambda at: at.symlink_to(".staged"))]:
+        plant(TEMPLATES / name).unlink()
+        make(TEMPLATES / name)
+    output(apply(root, marked("new", spec="other")))
+
+
+def test_revisions_that_no_record_names_are_removed(root, plant):
+    revisions = [plant(STATE / "revisions" / name) for name in "abc"]
+    plant(STATE / "records/0123456789abcdef", record(revision="a"))
+    plant(STATE / "lasting/0123456789abcde0", record(revision="b", state="KEPT"))
+    damaged = plant(STATE / "lasting/0123456789abcde1", b"\xff")
+    output(apply(root, marked("new")))
+    assert all(path.exists() for path in revisions)
+    damaged.unlink()
+    output(apply(root, marked("newer")))
+    assert [path.name for path in revisions if path.exists()] == ["a", "b"]
+
+
+def compiled():
+    """The policy in force, and the data that follows it."""
+    packed = COMPILED_POLICY.read_bytes()
+    end = 24 + struct.unpack_from("<I", packed, 12)[0]
+    return messages()["Policy"].FromString(packed[24:end]), packed[end:]
+
+
+def test_refresh_gives_new_keys_their_defaults(root):
+    gone = root.folder / "gone"
+    gone.mkdir()
+    output(apply(root, marked("x", keys="retention: 0, pids: 7", top=f"skills: {{k: {gone}}}")))
+    gone.rmdir()
+    fresh, (old, data) = compiled()[0], compiled()
+    assert fresh.daemon_uid == pwd.getpwnam("cubby").pw_uid
+    old.daemon_uid = old.audit_size = old.audit_retention_ms = 0
+    old.specs[0].idle_timeout_ms = old.specs[0].max_transfer = 0
+    data = data[sum(extent.length for extent in old.blanks[0].extents):]
+    del old.blanks[0]
+    COMPILED_POLICY.write_bytes(struct.pack("<8sIIQ", b"CUBBYPOL", 1, old.ByteSize(), len(data))
+                                + old.SerializeToString() + data)
+    assert root.cubby("policy", "refresh").stderr == ""
+    assert compiled()[0] == fresh
+
+
+def test_a_template_is_compiled_alone(outsider):
+    def pack(text, name="mine"):
+        return outsider.cubby("policy", "template", name, "-", input=text.encode(), binary=True)
+    packed = output(pack("spec: any\nenvironment: e\nmounts: [{folder: f, target: /data}]"))
+    assert messages()["Template"].FromString(packed) == messages()["Template"](
+        name="mine", spec="any", environment="e", mounts=[{"folder": "f", "target": "/data"}])
+    for result, words in [
+            (pack("spec: ../s\nenvironment: e"), b"-:1:7: 'spec' must be a name"),
+            (pack("spec: s\nenvironment: e\nmemory: 1GiB"), b"-:3:1: unknown key 'memory'"),
+            (pack("[a]"), b"-:1:1: the template must be a map"),
+            (pack("spec: s\nenvironment: e\ndescription: " + "x" * 2**20), b"900 KiB"),
+            (pack("spec: s\nenvironment: e", name="a/b"), b"cannot be a template's name")]:
+        assert (result.returncode, result.stdout) == (1, b"") and words in result.stderr
 
 
 def test_refresh_renews_the_filters_and_applies_no_edit(root):
@@ -309,10 +418,7 @@ def test_tenants_are_found_by_name(root, member, neighbour, key):
 
 
 def batches():
-    packed = COMPILED_POLICY.read_bytes()
-    size = struct.unpack_from("<I", packed, 12)[0]
-    policy = messages()["Policy"].FromString(packed[24:24 + size])
-    return {network.spec: network.nftables for network in policy.networks}
+    return {network.spec: network.nftables for network in compiled()[0].networks}
 
 
 def test_refresh_renews_the_batches(root):

@@ -17,6 +17,7 @@
 static const char text[] = "version: 1\n"
 			   "specs:\n"
 			   "  a: {disk: 1MiB}\n"
+			   "  a8: {disk: 8MiB}\n"
 			   "  b: {disk: 16MiB}\n"
 			   "  c: {disk: 129MiB}\n"
 			   "  d: {}\n"
@@ -104,35 +105,61 @@ static void check_filesystem(int image)
 	(void)posix_spawn_file_actions_destroy(&actions);
 }
 
-static void one_sound_blank_for_each_size_on_disk(void **state)
+static uint32_t superblock_word(int image, off_t offset)
 {
-	static const uint64_t sizes[] = { MIB, 16 * MIB, 129 * MIB, 2 * GIB, 200000000000 };
+	uint32_t word = 0;
+
+	assert_int_equal(pread(image, &word, sizeof word, 1024 + offset), sizeof word);
+	return word;
+}
+
+static void check_blank(const Blank *blank, const uint8_t *data, uint64_t journal_size)
+{
+	enum { INODES = 0, JOURNAL_SIZE = 0x14c };
+	auto_close int image = memfd_create("image", MFD_CLOEXEC);
+	bool small = blank->size <= 2 * GIB, staging = false;
+	uint64_t stored = 0;
+
+	assert_int_equal(blank->journalled, journal_size > 0);
+	assert_in_range(blank->n_extents, 1, (small ? 3 : 16) + 2 * blank->journalled);
+	assert_int_equal(ftruncate(image, (off_t)blank->size), 0);
+	for (size_t j = 0; j < blank->n_extents; j++) {
+		const Blank__Extent *extent = blank->extents[j];
+		const uint8_t *blocks = data + extent->source;
+
+		assert_in_range(extent->offset + extent->length, 4096, blank->size);
+		assert_int_equal(pwrite(image, blocks, extent->length, (off_t)extent->offset),
+				 extent->length);
+		staging |= !!memmem(blocks, extent->length, VOLUME_STAGING, strlen(VOLUME_STAGING));
+		stored += extent->length;
+	}
+	assert_int_equal(staging, blank->journalled);
+	assert_in_range(stored, 1, small ? 256 * KIB : MIB);
+	assert_in_range(superblock_word(image, INODES), blank->size / 8192,
+			blank->size / 8000 + 1024);
+	assert_int_equal(superblock_word(image, JOURNAL_SIZE), journal_size);
+	check_filesystem(image);
+}
+
+static void sound_blanks_for_each_size_on_disk(void **state)
+{
+	static const struct {
+		uint64_t size, journal_size;
+	} rows[] = {
+		{ MIB },      { 8 * MIB, 4 * MIB },	  { 8 * MIB },	    { 16 * MIB, 4 * MIB },
+		{ 16 * MIB }, { 129 * MIB, 16 * MIB },	  { 129 * MIB },    { 2 * GIB, 16 * MIB },
+		{ 2 * GIB },  { 200000000000, 16 * MIB }, { 200000000000 },
+	};
 	auto_close int fd = file_of(packed.data, packed.len);
 	struct policy_file file;
 	auto_message Policy *policy = read_back(fd, &file);
 
 	(void)state;
-	assert_int_equal(policy->n_blanks, ARRAY_LEN(sizes));
-	for (size_t i = 0; i < ARRAY_LEN(sizes); i++) {
-		const Blank *blank = policy->blanks[i];
-		auto_close int image = memfd_create("image", MFD_CLOEXEC);
-		uint32_t inodes = 0; /* The superblock's first field. */
-
-		assert_int_equal(blank->size, sizes[i]);
-		assert_in_range(blank->n_extents, 1, sizes[i] <= 2 * GIB ? 3 : 16);
-		assert_int_equal(ftruncate(image, (off_t)blank->size), 0);
-		for (size_t j = 0; j < blank->n_extents; j++) {
-			const Blank__Extent *extent = blank->extents[j];
-
-			assert_in_range(extent->offset + extent->length, 4096, blank->size);
-			assert_int_equal(pwrite(image,
-						packed.data + file.data_offset + extent->source,
-						extent->length, (off_t)extent->offset),
-					 extent->length);
-		}
-		assert_int_equal(pread(image, &inodes, sizeof inodes, 1024), sizeof inodes);
-		assert_in_range(inodes, sizes[i] / 8192, sizes[i] / 8000 + 1024);
-		check_filesystem(image);
+	assert_int_equal(policy->n_blanks, ARRAY_LEN(rows));
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		assert_int_equal(policy->blanks[i]->size, rows[i].size);
+		check_blank(policy->blanks[i], packed.data + file.data_offset,
+			    rows[i].journal_size);
 	}
 }
 
@@ -151,7 +178,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_policy_and_its_text_read_back),
 		cmocka_unit_test(damage_is_noticed),
-		cmocka_unit_test(one_sound_blank_for_each_size_on_disk),
+		cmocka_unit_test(sound_blanks_for_each_size_on_disk),
 	};
 	int failed = cmocka_run_group_tests(tests, compile, NULL);
 

@@ -99,6 +99,11 @@ static void defaults(void **state)
 	assert_int_equal(spec->retention_ms, 24 * HOUR_MS);
 	assert_int_equal(spec->max_import, 2 * GIB);
 	assert_int_equal(spec->max_export, 2 * GIB);
+	assert_int_equal(spec->idle_timeout_ms, 15 * MINUTE_MS);
+	assert_int_equal(spec->warm, 0);
+	assert_int_equal(spec->max_transfer, 64 * MIB);
+	assert_int_equal(policy->audit_retention_ms, 90 * 24 * HOUR_MS);
+	assert_int_equal(policy->audit_size, 256 * MIB);
 	assert_string_equal(environment->user, "sandbox");
 	assert_int_equal(environment->uid, 1000);
 	assert_string_equal(environment->home, "/home/sandbox");
@@ -201,6 +206,29 @@ static void template_values(void **state)
 	assert_false(template->mounts[0]->writable);
 }
 
+static void channel_values(void **state)
+{
+	const Template *plain = accepted(TEMPLATE(""))->templates[0];
+	const Template *template =
+		accepted(
+			TEMPLATE(
+				"concurrency: parallel, file_roots: [workspace, tmp], file_rules: ["
+				"{path: 'logs/**', allow: [read, append], max_size: 10MiB}, "
+				"{path: '/tmp/*', allow: [remove, write]}, {path: '**', allow: []}]"))
+			->templates[0];
+	FileRule *const *rules = template->file_rules;
+
+	(void)state;
+	assert_false(plain->parallel || plain->n_file_roots || plain->n_file_rules);
+	assert_true(template->parallel);
+	assert_string_equal(template->file_roots[1], "tmp");
+	assert_string_equal(rules[0]->path, "logs/**");
+	assert_true(rules[0]->read && !rules[0]->write && rules[0]->append && !rules[0]->remove);
+	assert_int_equal(rules[0]->max_size, 10 * MIB);
+	assert_true(!rules[1]->read && rules[1]->write && !rules[1]->append && rules[1]->remove);
+	assert_false(rules[2]->read || rules[2]->write || rules[2]->append || rules[2]->remove);
+}
+
 static void tenant_values(void **state)
 {
 	const Tenant *bare = accepted(TENANT(""))->tenants[0];
@@ -296,7 +324,25 @@ static void mistakes(void **state)
 		{ DEFINED "templates: {\nt: {spec: s}}}", "2:1:", "'environment' is missing" },
 		{ DEFINED "templates: {t: {environment: e,\nspec: x}}}", "2:7:", "use one of: s" },
 		{ SPEC("<<: 3"), "2:5:", "only maps" },
-		{ SPEC("warm: 1"), "2:1:", "unknown key" },
+		{ SPEC("gpus: 1"), "2:1:", "unknown key" },
+		{ SPEC("warm: 257"), "2:7:", "from 0 to 256" },
+		{ SPEC("idle_timeout: 0"), "2:15:", "from 1ms" },
+		{ SPEC("max_transfer: 0"), "2:15:", "from 1 B" },
+		{ TOP("audit_size: 63KiB"), "2:13:", "from 64 KiB" },
+		{ TOP("audit_retention: 0"), "2:18:", "from 1ms" },
+		{ TEMPLATE("concurrency: serial"), "2:14:", "exclusive or parallel" },
+		{ TEMPLATE("file_roots: [home]"), "2:14:", "workspace or tmp" },
+		{ TEMPLATE("file_roots: [tmp, tmp]"), "2:19:", "twice" },
+		{ TEMPLATE("file_roots: []"), "2:13:", "cannot be empty" },
+		{ TEMPLATE("file_rules: [{path: a}]"), "2:14:", "'allow' is missing" },
+		{ TEMPLATE("file_rules: [{allow: []}]"), "2:14:", "'path' is missing" },
+		{ TEMPLATE("file_rules: [{path: /etc/a, allow: []}]"), "2:21:", "a pattern" },
+		{ TEMPLATE("file_rules: [{path: a/../b, allow: []}]"), "2:21:", "a pattern" },
+		{ TEMPLATE("file_rules: [{allow: read, path: a}]"), "2:22:", "a list" },
+		{ TEMPLATE("file_rules: [{allow: [path], path: a}]"),
+		  "2:23:", "append and remove" },
+		{ TEMPLATE("file_rules: [{max_size: 0, allow: [], path: a}]"),
+		  "2:25:", "from 1 B" },
 		{ SPEC("cpu: 0.009"), "2:6:", "from 0.01 to 4096" },
 		{ SPEC("cpu: 4097"), "2:6:", "from 0.01 to 4096" },
 		{ SPEC("cpu: 4294968.296"), "2:6:", "from 0.01 to 4096" },
@@ -413,6 +459,7 @@ static void lists_are_bounded(void **state)
 	} rows[] = {
 		{ "layout", "d#,", 256 },
 		{ "read_only", "d#,", 64 },
+		{ "file_rules", "{path: p#, allow: []},", MAX_FILE_RULES },
 		{ "mounts", "{folder: f, target: /m#},", MAX_MOUNTS },
 		{ "skills", "k#,", MAX_SKILLS },
 	};
@@ -728,6 +775,7 @@ int main(void)
 		cmocka_unit_test(lifetimes_give_way),
 		cmocka_unit_test(users_and_homes),
 		cmocka_unit_test(template_values),
+		cmocka_unit_test(channel_values),
 		cmocka_unit_test(tenant_values),
 		cmocka_unit_test(folders_are_resolved),
 		cmocka_unit_test(own_keys_beat_merged_and_earlier_beat_later),
