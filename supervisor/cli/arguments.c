@@ -2,15 +2,18 @@
 #include "supervisor/cli/cli.h"
 
 #include "common/text.h"
+#include "supervisor/cli/values.h"
 
 #include <getopt.h>
 
+#define OPERAND 1 /* What getopt_long() returns for one. */
 #define FIRST_CODE 256
 
 static const struct {
 	const char *name, *value, *help;
 	char letter;
 	bool repeats;
+	const struct value_kind *kind;
 } options[OPTIONS] = {
 	[OPTION_TEMPLATE] = { "template", "NAME", "the template to use (default: default)", 't' },
 	[OPTION_SPEC] = { "spec", "NAME", "limits, in place of a template; needs --environment" },
@@ -25,8 +28,36 @@ static const struct {
 			   "share a folder of yours, read-only unless :rw", 0, true },
 	[OPTION_SKILL] = { "skill", "NAME", "add a skill of the policy's, at /skills/NAME", 0,
 			   true },
-	[OPTION_TIMEOUT] = { "timeout", "DURATION", "kill the command after, say, 90s or 5m" },
+	[OPTION_TIMEOUT] = { "timeout", "DURATION", "kill the command after, say, 90s or 5m",
+			     .kind = &value_duration },
 	[OPTION_REPORT] = { "report", "FILE", "write how the command ended, as JSON" },
+	[OPTION_WORKDIR] = { "workdir", "DIR", "start there; absolute, or within the workspace" },
+	[OPTION_BACKGROUND] = { "background", NULL, "print the command's id, and return at once" },
+	[OPTION_SIGNAL] = { "signal", "SIGNAL", "send this to its process group instead", 's',
+			    .kind = &value_signal },
+	[OPTION_APPEND] = { "append", NULL, "add to the end of the file" },
+	[OPTION_SYNC] = { "sync", NULL, "return only when it is on the disk" },
+	[OPTION_OFFSET] = { "offset", "BYTES", "start here", .kind = &value_size },
+	[OPTION_LENGTH] = { "length", "BYTES", "read at most this much", .kind = &value_size },
+	[OPTION_DEPTH] = { "depth", "N", "list this many levels (default: 1)",
+			   .kind = &value_count },
+	[OPTION_RECURSIVE] = { "recursive", NULL, "a folder with all that is in it", 'r' },
+	[OPTION_ALLOW] = { "allow", "NAME[:PORT]", "allow this name, or *.NAME", 0, true },
+	[OPTION_DENY] = { "deny", "NAME[:PORT]", "deny this name, or *.NAME", 0, true },
+	[OPTION_ALLOW_CIDR] = { "allow-cidr", "RANGE", "allow these addresses", 0, true },
+	[OPTION_DENY_CIDR] = { "deny-cidr", "RANGE", "deny these addresses", 0, true },
+	[OPTION_HOST_PORT] = { "host-port", "PORT", "allow this port of the host's loopback", 0,
+			       true },
+	[OPTION_NONE] = { "none", NULL, "allow nothing" },
+	[OPTION_RESET] = { "reset", NULL, "go back to the spec's rules" },
+	[OPTION_OPERATION] = { "operation", "NAME", "only this operation, such as exec or put" },
+	[OPTION_OUTCOME] = { "outcome", "NAME", "only this outcome, such as ok or denied" },
+	[OPTION_SINCE] = { "since", "TIME", "from this time on", .kind = &value_time },
+	[OPTION_UNTIL] = { "until", "TIME", "up to this time", .kind = &value_time },
+	[OPTION_LAST] = { "last", "N", "only the newest N", .kind = &value_count },
+	[OPTION_FOLLOW] = { "follow", NULL, "go on showing what is new", 'f' },
+	[OPTION_SHARED] = { "shared", "NAME", "make, or find, the shared instance of this name" },
+	[OPTION_AGENT] = { "agent", "KEY", "the agent that this is for" },
 	[OPTION_TENANT] = { "tenant", "NAME", "act for this tenant" },
 	[OPTION_JSON] = { "json", NULL, "print JSON" },
 	[OPTION_HELP] = { "help", NULL, "show this help", 'h' },
@@ -34,7 +65,7 @@ static const struct {
 
 static bool takes(const struct cli_command *command, int id)
 {
-	return id == OPTION_HELP || (command->options & (1U << id));
+	return id == OPTION_HELP || (command->options & (UINT64_C(1) << id));
 }
 
 static int append(struct words *words, char *word, int capacity, struct error *err)
@@ -49,7 +80,7 @@ static int append(struct words *words, char *word, int capacity, struct error *e
 
 static void list_options(const struct cli_command *command, struct option *longs, char *letters)
 {
-	letters = stpcpy(letters, command->runs_a_program ? "+:" : ":");
+	letters = stpcpy(letters, "-:");
 	for (int id = 0; id < OPTIONS; id++) {
 		if (!takes(command, id))
 			continue;
@@ -70,55 +101,70 @@ static int find_option(int code)
 	return -1;
 }
 
+static int take_option(struct arguments *ret, int code, int argc, char **argv, struct error *err)
+{
+	int id = find_option(code);
+
+	if (code == ':')
+		return misuse(err, "%s needs a value", argv[optind - 1]);
+	if (id < 0 && optopt > 0 && optopt < FIRST_CODE)
+		return misuse(err, "there is no option -%c", optopt);
+	if (id < 0)
+		return misuse(err, "there is no option %s", argv[optind - 1]);
+	if (options[id].value && !*optarg)
+		return misuse(err, "--%s is empty", options[id].name);
+	if (ret->options[id].count > 0 && options[id].value && !options[id].repeats)
+		return misuse(err, "give --%s once", options[id].name);
+	if (options[id].kind && !options[id].kind->parse(optarg, &ret->numbers[id]))
+		return misuse(err, "--%s %s: write %s", options[id].name, optarg,
+			      options[id].kind->advice);
+	return append(&ret->options[id], optarg, argc, err);
+}
+
 int arguments_parse(const struct cli_command *command, int argc, char **argv, struct arguments *ret,
 		    struct error *err)
 {
 	struct option longs[OPTIONS + 1] = { 0 };
 	char letters[2 * OPTIONS + 3] = "";
-	int code;
+	struct words *operands = &ret->operands;
+	int code, result = 0;
 
 	list_options(command, longs, letters);
-	while ((code = getopt_long(argc, argv, letters, longs, NULL)) != -1) {
-		int id = find_option(code);
-
-		if (code == ':')
-			return fail(err, ERR_INVALID_ARGUMENT, "%s needs a value",
-				    argv[optind - 1]);
-		if (id < 0 && optopt > 0 && optopt < FIRST_CODE)
-			return fail(err, ERR_INVALID_ARGUMENT, "there is no option -%c", optopt);
-		if (id < 0)
-			return fail(err, ERR_INVALID_ARGUMENT, "there is no option %s",
-				    argv[optind - 1]);
-		if (options[id].value && !*optarg)
-			return fail(err, ERR_INVALID_ARGUMENT, "--%s is empty", options[id].name);
-		if (ret->options[id].count > 0 && options[id].value && !options[id].repeats)
-			return fail(err, ERR_INVALID_ARGUMENT, "give --%s once", options[id].name);
-		if (append(&ret->options[id], optarg, argc, err) < 0)
-			return -1;
-	}
-	ret->operands = (struct words){ argv + optind, (size_t)(argc - optind) };
-	if (ret->options[OPTION_HELP].count == 0 && (ret->operands.count < command->min_operands ||
-						     ret->operands.count > command->max_operands))
-		return fail(err, ERR_INVALID_ARGUMENT, "usage: cubby %s [OPTIONS] %s",
-			    command->name, command->operands);
-	return 0;
+	while (result == 0 &&
+	       !(command->runs_a_program && operands->count == command->min_operands) &&
+	       (code = getopt_long(argc, argv, letters, longs, NULL)) != -1)
+		result = code == OPERAND ? append(operands, optarg, argc, err)
+					 : take_option(ret, code, argc, argv, err);
+	while (result == 0 && optind < argc)
+		result = append(operands, argv[optind++], argc, err);
+	if (result == 0 && !arguments_has(ret, OPTION_HELP) &&
+	    (operands->count < command->min_operands || operands->count > command->max_operands))
+		return misuse(err, "usage: cubby %s [OPTIONS] %s", command->name,
+			      command->operands);
+	return result;
 }
 
 void arguments_done(struct arguments *arguments)
 {
 	for (int id = 0; id < OPTIONS; id++)
 		free(arguments->options[id].list);
+	free(arguments->operands.list);
+}
+
+bool arguments_has(const struct arguments *arguments, enum option_id id)
+{
+	return arguments->options[id].count > 0;
 }
 
 char *arguments_value(const struct arguments *arguments, enum option_id id, char *otherwise)
 {
-	return arguments->options[id].count > 0 ? arguments->options[id].list[0] : otherwise;
+	return arguments_has(arguments, id) ? arguments->options[id].list[0] : otherwise;
 }
 
 void arguments_help(const struct cli_command *command)
 {
 	printf("Usage: cubby %s [OPTIONS] %s\n\n%s.\n%s\nOptions:\n", command->name,
-	       command->operands, command->summary, command->details);
+	       command->operands, command->summary, command->details ? command->details : "");
 	for (int id = 0; id < OPTIONS; id++) {
 		char letter[] = { '-', options[id].letter, ',', '\0' }, form[64];
 
@@ -134,4 +180,11 @@ void arguments_help(const struct cli_command *command)
 void cli_complain(const struct error *err)
 {
 	text_say("%s: %s", error_name(err->code), err->message);
+}
+
+int cli_flush(struct error *err)
+{
+	if (fflush(stdout) == EOF || ferror(stdout))
+		return fail(err, ERR_UNAVAILABLE, "cannot write to standard output: %m");
+	return 0;
 }

@@ -1,183 +1,85 @@
-/* `cubby audit`: the launcher's logs, one pair of files for each tenant, merged by time. */
-#include "supervisor/cli/cli.h"
-
-#include "common/fs.h"
-#include "common/paths.h"
-#include "common/text.h"
-#include "proto/frame.h"
-#include "proto/audit.pb-c.h"
-#include "supervisor/cli/json.h"
+/* `cubby audit`: cubbyd's records, or with no cubbyd the launcher's. */
+#include "supervisor/cli/calls/remote.h"
+#include "supervisor/cli/trail.h"
 
 #include <inttypes.h>
 
-#define MAX_ENTRY MIB
-
-struct log {
-	FILE *file;
-	AuditRecord *next;
-};
-
-struct logs {
-	struct log *list;
-	size_t count;
-};
-
-static void logs_done(struct logs *logs)
+/* A record has only the fields that its operation fills in. Some of those may be 0. */
+static bool is_shown(const AuditRecord *record, const ProtobufCFieldDescriptor *field)
 {
-	for (size_t i = 0; i < logs->count; i++) {
-		(void)fclose(logs->list[i].file);
-		frame_message_free(&logs->list[i].next);
-	}
-	free(logs->list);
+	const char *name = field->name;
+
+	if (streq(name, "version") || streq(name, "time_ns") || streq(name, "id"))
+		return false;
+	return !json_field_empty(&record->base, field) || streq(name, "uid") ||
+	       (streq(name, "exit_code") && streq(record->operation, "exit")) ||
+	       (streq(name, "size") && *record->path);
 }
 
-/* A power cut can leave zeroes, which read as empty frames, or a torn frame at the end. */
-static void advance(struct log *log)
+static void add_members(struct json_object *object, const void *item)
 {
-	uint8_t header[FRAME_HEADER];
+	const ProtobufCFieldDescriptor *fields = audit_record__descriptor.fields;
+	const AuditRecord *record = item;
+	char time[TIME_TEXT];
 
-	frame_message_free(&log->next);
-	while (!log->next && fread(header, sizeof header, 1, log->file) == 1) {
-		size_t size = frame_length(header);
-		auto_free uint8_t *packed = size <= MAX_ENTRY ? malloc(size + 1) : NULL;
-
-		if (size == 0)
-			continue;
-		if (packed && fread(packed, size, 1, log->file) == 1)
-			log->next = audit_record__unpack(NULL, size, packed);
-		if (!log->next && !feof(log->file))
-			text_say("a damaged part of the audit trail was passed over");
-		if (!packed)
-			return;
-	}
+	json_add_key(object, "id");
+	printf("\"%" PRIu64 "\"", record->id ? record->id : (uint64_t)record->time_ns);
+	json_add_string(object, "time", json_format_time(record->time_ns, true, time));
+	for (size_t i = 0; i < audit_record__descriptor.n_fields; i++)
+		if (is_shown(record, &fields[i]))
+			json_add_field(object, &record->base, &fields[i]);
 }
 
-static int open_logs(struct logs *logs, struct error *err)
+/* A name needs no quotes. */
+static void print_value(const AuditRecord *record, const ProtobufCFieldDescriptor *field)
 {
-	auto_closedir DIR *dir = opendir(AUDIT_DIR);
-	const struct dirent *entry;
+	char *const *text = (const void *)((const char *)record + field->offset);
 
-	if (!dir && errno == EACCES)
-		return fail(err, ERR_DENIED, "only root can read the audit trail; use sudo");
-	while (dir && (entry = fs_next(dir))) {
-		struct log *list = reallocarray(logs->list, logs->count + 1, sizeof *list);
-
-		if (!list)
-			break;
-		logs->list = list;
-		list += logs->count;
-		*list = (struct log){ fdopen(
-			fs_open_beneath(dirfd(dir), entry->d_name, O_RDONLY, 0), "r") };
-		if (!list->file)
-			break;
-		logs->count++;
-		advance(list);
-	}
-	if (errno && (dir || errno != ENOENT))
-		return fail(err, ERR_UNAVAILABLE, "cannot read the audit trail: %m");
-	return 0;
-}
-
-static void print_key(const char *key, bool json)
-{
-	printf(json ? ", \"%s\": " : " %s=", key);
-}
-
-static void print_text(const char *key, const char *text, bool json)
-{
-	if (!*text)
-		return;
-	print_key(key, json);
-	if (!json && rule_name_ok(text))
-		(void)fputs(text, stdout);
+	if (field->type == PROTOBUF_C_TYPE_STRING && field->label != PROTOBUF_C_LABEL_REPEATED &&
+	    rule_name_ok(*text))
+		(void)fputs(*text, stdout);
 	else
-		json_print_string(stdout, text);
+		json_print_field(stdout, &record->base, field);
 }
 
-static void print_number(const char *key, uint64_t number, bool json)
+static void print_line(const void *item)
 {
-	print_key(key, json);
-	printf("%" PRIu64, number);
-}
+	const ProtobufCFieldDescriptor *fields = audit_record__descriptor.fields;
+	const AuditRecord *record = item;
+	char time[TIME_TEXT];
 
-static void print_list(const char *key, char **list, size_t count, bool json)
-{
-	for (size_t i = 0; i < count; i++) {
-		if (i == 0)
-			print_key(key, json);
-		(void)putchar(i ? ',' : '[');
-		json_print_string(stdout, list[i]);
-		if (i == count - 1)
-			(void)putchar(']');
+	(void)fputs(json_format_time(record->time_ns, true, time), stdout);
+	for (size_t i = 0; i < audit_record__descriptor.n_fields; i++) {
+		if (!is_shown(record, &fields[i]))
+			continue;
+		printf(" %s=", fields[i].name);
+		print_value(record, &fields[i]);
 	}
+	(void)putchar('\n');
 }
 
-static void print_entry(const AuditRecord *entry, bool json)
-{
-	time_t seconds = entry->time_ns / 1000000000;
-	struct tm parts = { 0 };
-	char when[64];
-
-	(void)gmtime_r(&seconds, &parts);
-	(void)strftime(when, sizeof when, "%FT%T", &parts);
-	if (json)
-		printf("{\"id\": \"%" PRId64 "\", \"time\": \"", entry->time_ns);
-	printf("%s.%03dZ%s", when, (int)(entry->time_ns / 1000000 % 1000), json ? "\"" : "");
-	print_text("tenant", entry->tenant, json);
-	print_number("uid", entry->uid, json);
-	print_text("sandbox", entry->sandbox, json);
-	print_text("operation", entry->operation, json);
-	print_text("outcome", entry->outcome, json);
-	print_text("template", entry->template_, json);
-	print_text("spec", entry->spec, json);
-	print_text("environment", entry->environment, json);
-	print_list("mounts", entry->mounts, entry->n_mounts, json);
-	print_text("program", entry->program, json);
-	print_list("arguments", entry->arguments, entry->n_arguments, json);
-	print_text("arguments_sha256", entry->arguments_sha256, json);
-	if (streq(entry->operation, "exit"))
-		print_number("exit_code", entry->exit_code, json);
-	print_text("path", entry->path, json);
-	if (*entry->path)
-		print_number("size", entry->size, json);
-	print_text("destination", entry->destination, json);
-	print_text("address", entry->address, json);
-	print_text("reason", entry->reason, json);
-	if (entry->count)
-		print_number("count", entry->count, json);
-	print_text("source", entry->source, json);
-	(void)putchar(json ? '}' : '\n');
-}
-
-static struct log *earliest(const struct logs *logs)
-{
-	struct log *best = NULL;
-
-	for (struct log *log = logs->list; log < logs->list + logs->count; log++)
-		if (log->next && (!best || log->next->time_ns < best->next->time_ns))
-			best = log;
-	return best;
-}
+static const struct view records = { "records", add_members, .print_line = print_line };
 
 int cli_audit(const struct arguments *arguments, struct error *err)
 {
-	__attribute__((cleanup(logs_done))) struct logs logs = { 0 };
-	const char *tenant = arguments_value(arguments, OPTION_TENANT, NULL);
-	const char *id = arguments->operands.count ? arguments->operands.list[0] : NULL;
-	bool json = arguments->options[OPTION_JSON].count > 0;
-	const char *separator = "";
+	Call call = remote_call(arguments, CALL__OPERATION_AUDIT);
+	AuditCall audit = AUDIT_CALL__INIT;
+	auto_listing struct listing listing =
+		listing_begin(&records, arguments, !arguments_has(arguments, OPTION_FOLLOW));
+	auto_remote struct remote remote = REMOTE_INIT;
 
-	if (open_logs(&logs, err) < 0)
+	audit.operation = arguments_value(arguments, OPTION_OPERATION, "");
+	audit.outcome = arguments_value(arguments, OPTION_OUTCOME, "");
+	audit.since_ns = (int64_t)arguments->numbers[OPTION_SINCE];
+	audit.until_ns = (int64_t)arguments->numbers[OPTION_UNTIL];
+	audit.last = (uint32_t)arguments->numbers[OPTION_LAST];
+	audit.follow = arguments_has(arguments, OPTION_FOLLOW);
+	call.audit = &audit;
+	if (remote_start(&remote, &call, NULL, err) == 0) {
+		if (listing_receive(&listing, &remote, err) < 0)
+			return -1;
+	} else if (!remote.gone || audit.follow || trail_read(&call, &listing, err) < 0) {
 		return -1;
-	(void)fputs(json ? "[" : "", stdout);
-	for (struct log *log; (log = earliest(&logs)); advance(log)) {
-		if ((tenant && !streq(log->next->tenant, tenant)) ||
-		    (id && !streq(log->next->sandbox, id)))
-			continue;
-		(void)fputs(separator, stdout);
-		print_entry(log->next, json);
-		separator = json ? ",\n " : "";
 	}
-	(void)fputs(json ? "]\n" : "", stdout);
-	return 0;
+	return listing_end(&listing, err);
 }

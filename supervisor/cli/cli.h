@@ -5,7 +5,11 @@
 #include "policy/rules.h"
 
 #define EXIT_USAGE 2
-#define EXIT_CUBBY_FAILED 125 /* For `run`, whose other statuses are its command's. */
+#define EXIT_CUBBY_FAILED 125 /* Where the other statuses are a command's. */
+
+/* For `return misuse(err, format, ...)`: like fail(), but the command line itself is wrong. */
+#define CLI_MISUSE (-2)
+#define misuse(err, ...) (error_set(err, ERR_INVALID_ARGUMENT, __VA_ARGS__), CLI_MISUSE)
 
 /* Each is also its option's bit in cli_command.options. */
 enum option_id {
@@ -21,13 +25,37 @@ enum option_id {
 	OPTION_SKILL,
 	OPTION_TIMEOUT,
 	OPTION_REPORT,
+	OPTION_WORKDIR,
+	OPTION_BACKGROUND,
+	OPTION_SIGNAL,
+	OPTION_APPEND,
+	OPTION_SYNC,
+	OPTION_OFFSET,
+	OPTION_LENGTH,
+	OPTION_DEPTH,
+	OPTION_RECURSIVE,
+	OPTION_ALLOW,
+	OPTION_DENY,
+	OPTION_ALLOW_CIDR,
+	OPTION_DENY_CIDR,
+	OPTION_HOST_PORT,
+	OPTION_NONE,
+	OPTION_RESET,
+	OPTION_OPERATION,
+	OPTION_OUTCOME,
+	OPTION_SINCE,
+	OPTION_UNTIL,
+	OPTION_LAST,
+	OPTION_FOLLOW,
+	OPTION_SHARED,
+	OPTION_AGENT,
 	OPTION_TENANT,
 	OPTION_JSON,
 	OPTION_HELP,
 	OPTIONS,
 };
 
-#define TAKES(name) (1U << OPTION_##name)
+#define TAKES(name) (UINT64_C(1) << OPTION_##name)
 
 struct words {
 	char **list;
@@ -36,17 +64,26 @@ struct words {
 
 struct arguments {
 	struct words options[OPTIONS]; /* Every value that each was given. */
+	uint64_t numbers[OPTIONS]; /* What a value stands for, if it is a number; otherwise 0. */
 	struct words operands;
 };
 
+/* Returns the exit status; or -1 or CLI_MISUSE, with err filled in. */
+typedef int cli_handler(const struct arguments *arguments, struct error *err);
+
 struct cli_command {
-	const char *name, *operands, *summary, *details;
-	unsigned options;
+	const char *name; /* One word or two. */
+	cli_handler *run;
+	const char *operands;
 	size_t min_operands, max_operands;
-	bool runs_a_program; /* Then options end at the first operand, and failure is 125. */
-	/* Returns the exit status, or -1 with err filled in. */
-	int (*run)(const struct arguments *arguments, struct error *err);
+	uint64_t options;
+	const char *summary, *details;
+	bool runs_a_program; /* It is the last operand that must be given, and ends the options. */
+	bool exits_as_program; /* Then Cubby's own failure is 125. */
 };
+
+/* In the order of `cubby --help`, and ended by one with no name. */
+extern const struct cli_command cli_commands[];
 
 /* argv[0] is the command's name. */
 int arguments_parse(const struct cli_command *command, int argc, char **argv, struct arguments *ret,
@@ -57,12 +94,20 @@ void arguments_help(const struct cli_command *command);
 /* The value of an option that takes one, or `otherwise`. */
 char *arguments_value(const struct arguments *arguments, enum option_id id, char *otherwise);
 
+bool arguments_has(const struct arguments *arguments, enum option_id id);
+
 /* Prints "cubby: CODE: message". */
 void cli_complain(const struct error *err);
 
-int cli_run(const struct arguments *arguments, struct error *err);
-int cli_export(const struct arguments *arguments, struct error *err);
-int cli_destroy(const struct arguments *arguments, struct error *err);
-int cli_audit(const struct arguments *arguments, struct error *err);
-int cli_explain(const struct arguments *arguments, struct error *err);
-int cli_doctor(const struct arguments *arguments, struct error *err);
+/* Sends on what has been printed, and fails if any of it was lost. */
+int cli_flush(struct error *err) must_check;
+
+cli_handler cli_run, cli_export, cli_destroy, cli_audit, cli_explain, cli_doctor;
+
+/* These are in calls/, and only translate to cubbyd's. */
+cli_handler cli_create, cli_attach, cli_detach, cli_list, cli_inspect, cli_extend, cli_stop,
+	cli_pause, cli_resume, cli_reset, cli_network, cli_usage;
+cli_handler cli_exec, cli_wait, cli_ps, cli_logs, cli_kill;
+cli_handler cli_put, cli_get, cli_files_list, cli_files_stat, cli_files_mkdir, cli_files_move,
+	cli_files_remove, cli_files_watch;
+cli_handler cli_template_add, cli_template_list, cli_template_remove;

@@ -3,6 +3,7 @@
 
 #include "common/fs.h"
 #include "common/text.h"
+#include "supervisor/cli/calls/remote.h"
 #include "supervisor/sandbox/sandbox.h"
 
 #include <ftw.h>
@@ -13,6 +14,7 @@
 #include <sys/wait.h>
 
 #define MESSAGE "there and back\n"
+#define DAEMON_PATIENCE_MS 3000
 
 /* $1 is a file that every user of the host can read. The status says which way out was open. */
 static const char probe[] = "cat cubby-doctor-in >cubby-doctor-out || exit 10\n"
@@ -124,6 +126,20 @@ static void check_grants(const Tenant *grants, char *template)
 			   "you may use no template; ask the admin to grant one in the policy");
 }
 
+/* `cubby run` needs no daemon, so nothing here is a failure. */
+static void check_daemon(const struct arguments *arguments)
+{
+	Call call = remote_call(arguments, CALL__OPERATION_TEMPLATES);
+	auto_remote struct remote remote = REMOTE_INIT;
+	struct error err;
+
+	remote.deadline = deadline_in(DAEMON_PATIENCE_MS);
+	if (remote_ask(&remote, &call, &err) == 0)
+		doctor_say(VERDICT_OK, "daemon", "cubbyd is running");
+	else
+		doctor_say(VERDICT_NOTE, "daemon", "%s. `cubby run` works without it", err.message);
+}
+
 int cli_doctor(const struct arguments *arguments, struct error *err)
 {
 	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
@@ -134,5 +150,6 @@ int cli_doctor(const struct arguments *arguments, struct error *err)
 	else
 		check_grants(launcher.reply->grants,
 			     arguments_value(arguments, OPTION_TEMPLATE, NULL));
+	check_daemon(arguments);
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

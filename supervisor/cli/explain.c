@@ -3,7 +3,7 @@
 
 #include "policy/verdict.h"
 #include "policy/wiring.h"
-#include "supervisor/cli/json.h"
+#include "supervisor/json.h"
 #include "supervisor/sandbox/sandbox.h"
 
 #include <ifaddrs.h>
@@ -211,13 +211,10 @@ int cli_explain(const struct arguments *arguments, struct error *err)
 	Rules rules;
 
 	/* The text is not quoted: a URL may hold a password. */
-	if (!parse_destination(arguments->operands.list[1], &answer.host)) {
-		error_set(
-			err, ERR_INVALID_ARGUMENT,
-			"the destination must be one name in ASCII, address or URL, such as example.com:443 or [2001:db8::1]:443; see `cubby policy explain --help`");
-		cli_complain(err);
-		return EXIT_USAGE;
-	}
+	if (!parse_destination(arguments->operands.list[1], &answer.host))
+		return misuse(
+			err,
+			"the destination must be one name in ASCII, address or URL, such as example.com:443 or [2001:db8::1]:443");
 	if (sandbox_explain(&launcher, arguments_value(arguments, OPTION_TENANT, ""),
 			    arguments->operands.list[0], err) < 0)
 		return -1;
@@ -231,7 +228,7 @@ int cli_explain(const struct arguments *arguments, struct error *err)
 	decide(&answer);
 	(void)host_format(&answer.host, destination);
 	(void)verdict_explain(&rules, &answer.question, &answer.verdict, why);
-	(arguments->options[OPTION_JSON].count > 0 ? print_json : print_text)(&answer, destination,
-									      why);
+	(arguments_has(arguments, OPTION_JSON) ? print_json : print_text)(&answer, destination,
+									  why);
 	return answer.verdict.allowed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,6 +1,7 @@
 #include "supervisor/cli/progress.h"
 
 #include "common/clock.h"
+#include "common/text.h"
 #include "policy/units.h"
 
 #include <stdio.h>
@@ -29,7 +30,7 @@ void progress_update(uint64_t done, uint64_t total)
 	pid_t foreground = tcgetpgrp(STDERR_FILENO);
 	struct winsize window;
 
-	if (elapsed_ms < QUIET_MS || ioctl(STDERR_FILENO, TIOCGWINSZ, &window) < 0 ||
+	if (!bar.label || elapsed_ms < QUIET_MS || ioctl(STDERR_FILENO, TIOCGWINSZ, &window) < 0 ||
 	    (foreground > 0 && foreground != getpgrp()))
 		return;
 	if (total > 0) {
@@ -54,4 +55,10 @@ void progress_clear(void)
 		(void)fflush(stderr);
 	}
 	bar.drawn = false;
+}
+
+void progress_notice(const char *text)
+{
+	progress_clear();
+	text_say("%s", text);
 }

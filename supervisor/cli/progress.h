@@ -10,3 +10,6 @@ void progress_update(uint64_t done, uint64_t total);
 
 /* Takes the bar off the screen, until the next update. */
 void progress_clear(void);
+
+/* Says something on a line of its own. */
+void progress_notice(const char *text);

@@ -6,20 +6,26 @@
  */
 #include "supervisor/cli/relay.h"
 
+#include "supervisor/cli/report.h"
+#include "supervisor/cli/stream.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #define CHUNK (128 * KIB)
 #define BULK_PIPE (512 * KIB)
-#define STALLED_READER_MS 1000 /* How long output may wait once the caller has asked to stop. */
+#define STALLED_READER_MS 1000	/* How long output may wait once the caller has asked to stop. */
+#define GLANCE_MS 100		/* Between looks at what no descriptor tells of. */
+#define LATE_OUTPUT (128 * KIB) /* More than a terminal holds. */
 
 enum { INPUT, OUTPUT, ERROR, TERMINAL, PUMPS };
-enum { WATCH_INIT = PUMPS, WATCH_STOPPING, WATCH_OTHERS, WATCHES };
+enum { WATCH_NEWS = PUMPS, WATCH_STOPPING, WATCH_OTHERS, WATCHES };
 
 struct pump {
 	int from, to; /* from is -1 if there is nothing to carry. */
@@ -27,6 +33,8 @@ struct pump {
 	int ended;    /* Readable once the command has. */
 	int failure;
 	bool started;
+	atomic_bool finished;
+	atomic_bool late; /* Only what its source holds already is wanted, though more may come. */
 	pthread_t thread;
 	char buffer[CHUNK];
 };
@@ -34,38 +42,28 @@ struct pump {
 /* Static, because a thread that is stuck on the caller's descriptor outlives relay_run(). */
 static struct pump pumps[PUMPS];
 
-/* Waits for fd, and returns false if the command ends first. */
-static bool await(int fd, short event, int ended)
+/* Waits for something to carry, and returns false if the command ends first. */
+static bool await(const struct pump *pump)
 {
-	struct pollfd events[] = { { fd, event }, { ended, POLLIN } };
+	struct pollfd events[] = { { pump->from, POLLIN }, { pump->ended, POLLIN } };
 
 	while (poll(events, ARRAY_LEN(events), -1) < 0 && errno == EINTR)
 		continue;
 	return events[0].revents != 0;
 }
 
-/* Another program may have made the caller's descriptor non-blocking. */
 static bool deliver(struct pump *pump, size_t size)
 {
-	for (size_t done = 0; done < size;) {
-		ssize_t n = write(pump->to, pump->buffer + done, size - done);
-
-		if (n >= 0) {
-			done += (size_t)n;
-		} else if (errno == EAGAIN) {
-			(void)await(pump->to, POLLOUT, -1);
-		} else if (errno != EINTR) {
-			pump->failure = errno;
-			return false;
-		}
-	}
-	return true;
+	if (stream_write(pump->to, pump->buffer, size) == 0)
+		return true;
+	pump->failure = errno;
+	return false;
 }
 
 static void finish_pump(struct pump *pump)
 {
 	close_owned(&pump->pipe);
-	pump->from = -1;
+	pump->finished = true;
 }
 
 /* The terminal's end-of-file key ends one read, not the input. */
@@ -84,10 +82,13 @@ static void *carry(void *context)
 {
 	struct pump *pump = context;
 	bool going = true, widened = false;
+	size_t late_size = 0;
 
-	while (going && await(pump->from, POLLIN, pump->ended)) {
+	while (going && late_size < LATE_OUTPUT && await(pump)) {
 		ssize_t n = read(pump->from, pump->buffer, CHUNK);
 
+		if (n > 0 && pump->late)
+			late_size += (size_t)n;
 		if (n > 0)
 			going = deliver(pump, (size_t)n);
 		else
@@ -98,7 +99,7 @@ static void *carry(void *context)
 			widened = true;
 		}
 	}
-	close_owned(&pump->pipe);
+	finish_pump(pump);
 	return NULL;
 }
 
@@ -136,6 +137,8 @@ static void connect_pumps(struct command *command, const Exec *exec,
 	pumps[INPUT].to =
 		exec->input == EXEC__STREAM__TERMINAL ? command->terminal : pumps[INPUT].pipe;
 	pumps[INPUT].from = pumps[INPUT].to < 0 ? -1 : STDIN_FILENO;
+	for (int i = 0; i < PUMPS; i++)
+		pumps[i].finished = pumps[i].from < 0;
 }
 
 static void handle_signals(int fd, struct command *command, struct terminal *terminal)
@@ -146,16 +149,22 @@ static void handle_signals(int fd, struct command *command, struct terminal *ter
 		if (number == SIGCONT || number == SIGWINCH)
 			terminal_copy_size(terminal, command->terminal);
 		else
-			command_signal(command, number);
+			command->signal(command, number);
 	}
+}
+
+static bool is_waiting(const struct pump *pump)
+{
+	return !pump->started && !pump->finished;
 }
 
 static void watch_pumps(struct pollfd *events, bool with_input)
 {
 	for (int i = 0; i < PUMPS; i++)
-		events[i] = (struct pollfd){
-			pumps[i].started || (i == INPUT && !with_input) ? -1 : pumps[i].from, POLLIN
-		};
+		events[i] = (struct pollfd){ is_waiting(&pumps[i]) && (i != INPUT || with_input)
+						     ? pumps[i].from
+						     : -1,
+					     POLLIN };
 }
 
 static int start_ready_pumps(const struct pollfd *events, struct error *err)
@@ -170,70 +179,97 @@ static int follow(struct command *command, struct terminal *terminal, const stru
 		  bool *ret_asked_to_stop, struct error *err)
 {
 	struct pollfd events[WATCHES] = {
-		[WATCH_INIT] = { command->sandbox->init, POLLIN },
 		[WATCH_STOPPING] = { signals->stopping, POLLIN },
 		[WATCH_OTHERS] = { signals->others, POLLIN },
 	};
 
-	while (!command->exit && !events[WATCH_INIT].revents) {
+	while (!command->exit) {
 		bool may_read = terminal_may_read();
 
 		/* A shell's `fg` sends no signal to a job that is running, so look now and then. */
 		if (may_read && terminal->interactive && !terminal->raw)
 			terminal_take(terminal);
 		watch_pumps(events, may_read);
-		if (poll(events, WATCHES, may_read ? -1 : 200) <= 0)
+		events[WATCH_NEWS] = (struct pollfd){ command->news, POLLIN };
+		if (poll(events, WATCHES, may_read && command->news >= 0 ? -1 : GLANCE_MS) < 0)
 			continue;
 		*ret_asked_to_stop |= events[WATCH_STOPPING].revents != 0;
 		for (int i = WATCH_STOPPING; i <= WATCH_OTHERS; i++)
 			if (events[i].revents)
 				handle_signals(events[i].fd, command, terminal);
-		if (events[WATCH_INIT].revents || !terminal_may_read())
+		if (events[WATCH_NEWS].revents || !terminal_may_read())
 			events[INPUT].revents = 0;
 		if (start_ready_pumps(events, err) < 0)
 			return -1;
+		command->output_ended =
+			pumps[OUTPUT].finished && pumps[ERROR].finished && pumps[TERMINAL].finished;
+		if ((events[WATCH_NEWS].revents || command->news < 0) &&
+		    command->hear(command, err) < 0)
+			return -1;
 	}
-	return command_wait(command, err);
+	return 0;
 }
 
 /* A slow reader is waited for, but not against the caller's wish to stop. */
-static void join_pump(struct pump *pump, const struct signals *signals, bool asked_to_stop)
+static void join_pump(struct pump *pump, const struct signals *signals, bool *asked_to_stop)
 {
-	struct timespec until;
-	int64_t until_ns;
-	bool last_try;
+	bool last_try = false;
 
-	do {
-		last_try = asked_to_stop;
-		until_ns =
-			clock_ns(CLOCK_REALTIME) + (last_try ? STALLED_READER_MS : 100) * 1000000L;
-		until = (struct timespec){ until_ns / 1000000000, until_ns % 1000000000 };
+	while (pump->started && !last_try) {
+		int64_t until_ns = clock_ns(CLOCK_REALTIME) +
+				   (*asked_to_stop ? STALLED_READER_MS : GLANCE_MS) * 1000000L;
+		struct timespec until = { until_ns / 1000000000, until_ns % 1000000000 };
+
+		last_try = *asked_to_stop;
 		if (pthread_timedjoin_np(pump->thread, NULL, &until) == 0)
-			return;
-		asked_to_stop = signals_next(signals->stopping) != 0;
-	} while (!last_try);
-	pump->failure = ETIMEDOUT;
+			pump->started = false;
+		else
+			*asked_to_stop |= signals_next(signals->stopping) != 0;
+	}
 }
 
-static int drain(int ended, const struct signals *signals, bool asked_to_stop, struct error *err)
+/* In a lasting sandbox, the last bytes may reach the pipes after the news of the end. */
+static int read_pipes_to_their_end(const struct signals *signals, bool *asked_to_stop,
+				   struct error *err)
+{
+	struct pollfd events[PUMPS + 1] = { [PUMPS] = { signals->stopping, POLLIN } };
+
+	while (is_waiting(&pumps[OUTPUT]) || is_waiting(&pumps[ERROR])) {
+		watch_pumps(events, false);
+		if (poll(events, ARRAY_LEN(events), *asked_to_stop ? STALLED_READER_MS : -1) == 0)
+			break;
+		*asked_to_stop |= events[PUMPS].revents && signals_next(signals->stopping);
+		if (start_ready_pumps(events, err) < 0)
+			return -1;
+	}
+	join_pump(&pumps[OUTPUT], signals, asked_to_stop);
+	join_pump(&pumps[ERROR], signals, asked_to_stop);
+	return 0;
+}
+
+static int drain(const struct command *command, int ended, const struct signals *signals,
+		 bool asked_to_stop, struct error *err)
 {
 	struct pollfd events[PUMPS];
 
+	/* What is typed from now on is for the caller's shell. */
+	if (pumps[INPUT].started && pthread_cancel(pumps[INPUT].thread) == 0)
+		(void)pthread_join(pumps[INPUT].thread, NULL);
+	if (command->lasting && command->exit &&
+	    read_pipes_to_their_end(signals, &asked_to_stop, err) < 0)
+		return -1;
+	for (int i = OUTPUT; i < PUMPS; i++)
+		pumps[i].late = command->lasting;
 	watch_pumps(events, false);
 	if (eventfd_write(ended, 1) < 0 || poll(events, PUMPS, 0) < 0)
 		return fail(err, ERR_INTERNAL, "cannot finish the command's output: %m");
 	if (start_ready_pumps(events, err) < 0)
 		return -1;
-	/* What is typed from now on is for the caller's shell. */
-	if (pumps[INPUT].started && pthread_cancel(pumps[INPUT].thread) == 0)
-		(void)pthread_join(pumps[INPUT].thread, NULL);
 	for (int i = OUTPUT; i < PUMPS; i++)
-		if (pumps[i].started)
-			join_pump(&pumps[i], signals, asked_to_stop);
+		join_pump(&pumps[i], signals, &asked_to_stop);
 	for (int i = OUTPUT; i < PUMPS; i++) {
-		errno = pumps[i].failure;
-		if (errno && errno != EPIPE && errno != ECONNRESET && errno != ETIMEDOUT &&
-		    i != TERMINAL)
+		errno = pumps[i].started ? 0 : pumps[i].failure;
+		if (errno && errno != EPIPE && errno != ECONNRESET && i != TERMINAL)
 			return fail(err, errno == ENOSPC ? ERR_DISK_FULL : ERR_UNAVAILABLE,
 				    "some of the command's output could not be written: %m");
 	}
@@ -241,19 +277,20 @@ static int drain(int ended, const struct signals *signals, bool asked_to_stop, s
 }
 
 int relay_run(struct command *command, const Exec *exec, struct terminal *terminal,
-	      const struct signals *signals, struct error *err)
+	      const struct signals *signals, int report, struct error *err)
 {
 	int ended = eventfd(0, EFD_CLOEXEC); /* Left open, for a thread that is stuck. */
 	bool asked_to_stop = false;
 	struct error later;
-	int result;
+	int result, status;
 
 	if (ended < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot make an event: %m");
 	connect_pumps(command, exec, terminal, ended);
 	result = follow(command, terminal, signals, &asked_to_stop, err);
-	if (drain(ended, signals, asked_to_stop, result < 0 ? &later : err) < 0)
+	if (drain(command, ended, signals, asked_to_stop, result < 0 ? &later : err) < 0)
 		result = -1;
 	terminal_restore(terminal);
-	return result;
+	status = command->exit ? report_end(command, exec->timeout_ms, report, err) : -1;
+	return result < 0 ? -1 : status;
 }

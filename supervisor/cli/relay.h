@@ -6,8 +6,8 @@
 #include "supervisor/sandbox/command.h"
 
 /*
- * Returns when the command has ended and its output is delivered. It fails if output was lost for
- * any reason but a reader that had gone; command->exit may be set even so.
+ * When the command has ended and its output is delivered, reports on it and returns its status. It
+ * fails if output was lost for any reason but a reader that had gone. `report` may be -1.
  */
 int relay_run(struct command *command, const Exec *exec, struct terminal *terminal,
-	      const struct signals *signals, struct error *err) must_check;
+	      const struct signals *signals, int report, struct error *err) must_check;

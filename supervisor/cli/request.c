@@ -6,11 +6,9 @@ static int choose_template(Create *create, const struct arguments *arguments, st
 {
 	create->spec = arguments_value(arguments, OPTION_SPEC, "");
 	create->environment = arguments_value(arguments, OPTION_ENVIRONMENT, "");
-	create->template_ =
-		arguments_value(arguments, OPTION_TEMPLATE, *create->spec ? "" : "default");
+	create->template_ = arguments_value(arguments, OPTION_TEMPLATE, "");
 	if (!*create->spec != !*create->environment || (*create->spec && *create->template_))
-		return fail(err, ERR_INVALID_ARGUMENT,
-			    "give either -t TEMPLATE, or both --spec and --environment");
+		return misuse(err, "give either -t TEMPLATE, or both --spec and --environment");
 	return 0;
 }
 
@@ -34,8 +32,8 @@ static int add_loan(struct request *request, char *text, struct error *err)
 	int folder;
 
 	if (!colon || colon == text || colon[1] != '/')
-		return fail(
-			err, ERR_INVALID_ARGUMENT,
+		return misuse(
+			err,
 			"--mount %s: write DIR:TARGET or DIR:TARGET:rw, with an absolute TARGET",
 			text);
 	if (index == MAX_MOUNTS)
@@ -65,9 +63,9 @@ static int resolve_variable(char **given, struct error *err)
 	char *own;
 
 	if (!name || !rule_variable_ok(name))
-		return fail(err, ERR_INVALID_ARGUMENT,
-			    "-e: \"%.*s\" is no name for a variable; use letters, digits and '_'",
-			    (int)length, *given);
+		return misuse(err,
+			      "-e: \"%.*s\" is no name for a variable; use letters, digits and '_'",
+			      (int)length, *given);
 	if ((*given)[length] == '=')
 		return 0;
 	own = getenv(name);
@@ -78,22 +76,28 @@ static int resolve_variable(char **given, struct error *err)
 	return 0;
 }
 
+int request_variables(const struct arguments *arguments, struct words *ret, struct error *err)
+{
+	int result = 0;
+
+	*ret = arguments->options[OPTION_VARIABLE];
+	for (size_t i = 0; result == 0 && i < ret->count; i++)
+		result = resolve_variable(&ret->list[i], err);
+	return result;
+}
+
 int request_prepare(struct request *ret, const struct arguments *arguments, struct error *err)
 {
 	const struct words *mounts = &arguments->options[OPTION_MOUNT];
+	int result = request_variables(arguments, &ret->variables, err);
 
 	create__init(&ret->create);
 	ret->create.loans = ret->loan_list;
 	ret->create.skills = arguments->options[OPTION_SKILL].list;
 	ret->create.n_skills = arguments->options[OPTION_SKILL].count;
-	ret->variables = arguments->options[OPTION_VARIABLE];
-	for (size_t i = 0; i < ret->variables.count; i++)
-		if (resolve_variable(&ret->variables.list[i], err) < 0)
-			return -1;
-	for (size_t i = 0; i < mounts->count; i++)
-		if (add_loan(ret, mounts->list[i], err) < 0)
-			return -1;
-	return choose_template(&ret->create, arguments, err);
+	for (size_t i = 0; result == 0 && i < mounts->count; i++)
+		result = add_loan(ret, mounts->list[i], err);
+	return result < 0 ? result : choose_template(&ret->create, arguments, err);
 }
 
 void request_done(struct request *request)

@@ -11,7 +11,12 @@ struct request {
 	struct words variables; /* NAME=value */
 };
 
-/* Opens the folders to be mounted, with the caller's own rights. It rewrites the arguments. */
+/* Each -e as NAME=value. This and the next rewrite the arguments, and may return CLI_MISUSE. */
+int request_variables(const struct arguments *arguments, struct words *ret, struct error *err)
+	must_check;
+
+/* Opens the folders to be mounted, with the caller's own rights. It fills in no default template.
+ */
 int request_prepare(struct request *ret, const struct arguments *arguments, struct error *err)
 	must_check;
 void request_done(struct request *request);

@@ -1,15 +1,18 @@
 /* `cubby run`: check all that can be checked, make a sandbox, import, run, export, and end it. */
-#include "common/text.h"
 #include "policy/units.h"
+#include "supervisor/cli/calls/templates.h"
 #include "supervisor/cli/relay.h"
 #include "supervisor/cli/report.h"
 #include "supervisor/cli/request.h"
 #include "supervisor/cli/workspace.h"
 #include "supervisor/sandbox/variables.h"
 
+#define DEFAULT_TEMPLATE "default"
+
 struct job {
 	const struct arguments *arguments;
 	struct request request;
+	Answer *own_template;
 	struct source *source;
 	struct destination *destination;
 	int report;
@@ -18,43 +21,57 @@ struct job {
 	struct terminal terminal;
 	struct variables variables;
 	Exec exec;
-	struct command command;
+	struct init_command run;
 };
 
 static void job_done(struct job *job)
 {
-	if (job->sandbox.farewell)
-		report_refusals(job->sandbox.farewell);
-	command_done(&job->command);
+	const Reply *farewell = job->sandbox.farewell;
+
+	if (farewell)
+		report_refusals(farewell->refusals, farewell->n_refusals);
+	init_command_done(&job->run);
 	variables_done(&job->variables);
 	sandbox_done(&job->sandbox);
 	close_owned(&job->report);
 	destination_free(job->destination);
 	source_free(job->source);
+	frame_message_free(&job->own_template);
 	request_done(&job->request);
+}
+
+/* The launcher knows only the admin's templates. */
+static void choose_template(struct job *job)
+{
+	Create *create = &job->request.create;
+
+	if (!*create->template_ && !*create->spec)
+		create->template_ = DEFAULT_TEMPLATE;
+	if (!*create->template_ || streq(create->template_, DEFAULT_TEMPLATE))
+		return;
+	job->own_template = cli_find_own_template(job->arguments, create->template_);
+	if (job->own_template) {
+		create->own = job->own_template->templates[0]->template_;
+		create->template_ = "";
+	}
 }
 
 /* All that needs no sandbox. */
 static int prepare(struct job *job, struct error *err)
 {
 	const struct arguments *arguments = job->arguments;
-	const char *timeout = arguments_value(arguments, OPTION_TIMEOUT, NULL);
 	const char *in = arguments_value(arguments, OPTION_IN, NULL);
 	const char *out = arguments_value(arguments, OPTION_OUT, NULL);
-	const char *report = arguments_value(arguments, OPTION_REPORT, NULL);
 
 	job->exec.argv = arguments->operands.list;
 	job->exec.n_argv = arguments->operands.count;
-	if (timeout &&
-	    (!units_parse_duration(timeout, &job->exec.timeout_ms) || !job->exec.timeout_ms))
-		return fail(err, ERR_INVALID_ARGUMENT,
-			    "--timeout %s: write a duration above zero, such as 90s, 5m or 1h30m",
-			    timeout);
+	job->exec.timeout_ms = arguments->numbers[OPTION_TIMEOUT];
 	if (request_prepare(&job->request, arguments, err) < 0 ||
 	    (in && source_open(in, &job->source, err) < 0) ||
 	    (out && destination_open(out, &job->destination, err) < 0) ||
-	    (report && (job->report = report_open(report, err)) < 0))
+	    report_open(arguments, &job->report, err) < 0)
 		return -1;
+	choose_template(job);
 	terminal_plan(&job->terminal, &job->exec);
 	return 0;
 }
@@ -78,19 +95,6 @@ static int check_against_spec(struct job *job, struct error *err)
 	job->exec.variables = job->variables.list;
 	job->exec.n_variables = job->variables.count;
 	return 0;
-}
-
-static int run_command(struct job *job, struct error *err)
-{
-	struct command *command = &job->command;
-	int result = relay_run(command, &job->exec, &job->terminal, &job->signals, err);
-
-	if (!command->exit)
-		return -1;
-	report_explain(command, job->exec.timeout_ms);
-	if (job->report >= 0 && report_write(job->report, command, err) < 0)
-		return -1;
-	return result < 0 ? -1 : (int)command->exit->exit_code;
 }
 
 /* On failure the sandbox has been finished, with its workspace kept if that could be done. */
@@ -124,7 +128,7 @@ static int start_command(struct job *job, struct error *err)
 	number = signals_next(job->signals.stopping);
 	if (number)
 		return 128 + number;
-	return result < 0 ? -1 : command_exec(&job->command, &job->sandbox, &job->exec, err);
+	return result < 0 ? -1 : init_command_start(&job->run, &job->sandbox, &job->exec, err);
 }
 
 int cli_run(const struct arguments *arguments, struct error *err)
@@ -134,7 +138,7 @@ int cli_run(const struct arguments *arguments, struct error *err)
 		.report = -1,
 		.sandbox = SANDBOX_NONE,
 		.exec = EXEC__INIT,
-		.command = COMMAND_NONE,
+		.run = { COMMAND_NONE },
 	};
 	struct error later;
 	int status;
@@ -145,7 +149,8 @@ int cli_run(const struct arguments *arguments, struct error *err)
 		return -1;
 	status = start_command(&job, err);
 	if (status == 0) {
-		status = run_command(&job, err);
+		status = relay_run(&job.run.command, &job.exec, &job.terminal, &job.signals,
+				   job.report, err);
 		if (job.destination && save_results(&job, &later) < 0) {
 			if (status < 0)
 				cli_complain(err);

@@ -1,12 +1,17 @@
 #include "supervisor/cli/workspace.h"
 
-#include "common/text.h"
 #include "supervisor/cli/progress.h"
 
-static void show_notice(const char *text)
+struct transfer workspace_transfer(const struct arguments *arguments, int worker, int cancel)
 {
-	progress_clear();
-	text_say("%s", text);
+	return (struct transfer){
+		.worker = worker,
+		.cancel = cancel,
+		.excludes = arguments->options[OPTION_EXCLUDE].list,
+		.n_excludes = arguments->options[OPTION_EXCLUDE].count,
+		.progress = progress_update,
+		.notice = progress_notice,
+	};
 }
 
 /* A path may also be given as a command would see it. */
@@ -27,14 +32,7 @@ static int copy(const struct sandbox *sandbox, struct source *source,
 	char *subpath =
 		relative_to(sandbox->info->workdir, arguments_value(arguments, OPTION_PATH, NULL));
 	auto_close int worker = sandbox_open_files(sandbox, source != NULL, err);
-	struct transfer transfer = {
-		.worker = worker,
-		.cancel = cancel,
-		.excludes = arguments->options[OPTION_EXCLUDE].list,
-		.n_excludes = arguments->options[OPTION_EXCLUDE].count,
-		.progress = progress_update,
-		.notice = show_notice,
-	};
+	struct transfer transfer = workspace_transfer(arguments, worker, cancel);
 	AuditRecord entry = AUDIT_RECORD__INIT;
 	struct error unrecorded;
 	int result = -1;

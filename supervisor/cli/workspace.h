@@ -18,6 +18,9 @@ static inline void destination_owned(struct destination **destination)
 	destination_free(*destination);
 }
 
+/* A transfer that obeys --exclude, and shows its progress and notices. */
+struct transfer workspace_transfer(const struct arguments *arguments, int worker, int cancel);
+
 /* Both obey --exclude, and export obeys --path. They fail when `cancel` becomes readable. */
 int workspace_import(const struct sandbox *sandbox, struct source *source,
 		     const struct arguments *arguments, int cancel, struct error *err) must_check;

@@ -21,14 +21,14 @@ static int lost_init(struct error *err)
 		    "sandbox's lifetime ran out");
 }
 
-static int next_event(struct command *command, struct frame_fds *fds, struct error *err)
+static int next_event(struct init_command *run, struct frame_fds *fds, struct error *err)
 {
 	AuditRecord entry = AUDIT_RECORD__INIT;
 	const InitEvent *event;
 
-	frame_message_free(&command->event);
-	event = command->event = frame_receive(command->sandbox->init, &init_event__descriptor,
-					       MAX_EVENT, fds, NO_DEADLINE);
+	frame_message_free(&run->event);
+	event = run->event = frame_receive(run->sandbox->init, &init_event__descriptor, MAX_EVENT,
+					   fds, NO_DEADLINE);
 	if (!event)
 		return lost_init(err);
 	if (event->event_case == INIT_EVENT__EVENT_FAILURE)
@@ -37,11 +37,11 @@ static int next_event(struct command *command, struct frame_fds *fds, struct err
 		return 0;
 	if (event->event_case != INIT_EVENT__EVENT_EXIT || !exec_exit_ok(event->exit))
 		return fail(err, ERR_INTERNAL, "the sandbox's init sent a malformed event");
-	command->exit = event->exit;
+	run->command.exit = event->exit;
 	entry.operation = "exit";
-	entry.outcome = (char *)exec_reason(command->exit);
-	entry.exit_code = command->exit->exit_code;
-	return sandbox_note(command->sandbox, &entry, err);
+	entry.outcome = (char *)exec_reason(event->exit);
+	entry.exit_code = event->exit->exit_code;
+	return sandbox_note(run->sandbox, &entry, err);
 }
 
 static bool take_stream(struct frame_fds *fds, size_t index, mode_t type, int *ret_fd)
@@ -70,40 +70,12 @@ static bool take_streams(struct command *command, const Exec *exec, struct frame
 	return !has_terminal || take_stream(fds, taken, S_IFCHR, &command->terminal);
 }
 
-int command_exec(struct command *command, const struct sandbox *sandbox, Exec *exec,
-		 struct error *err)
+int command_take_streams(struct command *command, const Exec *exec, struct frame_fds *fds,
+			 struct error *err)
 {
-	InitRequest request = INIT_REQUEST__INIT;
-	auto_fds struct frame_fds fds = { 0 };
-
-	command->sandbox = sandbox;
-	request.operation_case = INIT_REQUEST__OPERATION_EXEC;
-	request.exec = exec;
-	if (note_exec(sandbox, exec, err) < 0)
-		return -1;
-	/* An init that has failed may have left its reason to be read. */
-	if (frame_send(sandbox->init, &request.base, NULL, NO_DEADLINE) < 0 && errno != EPIPE)
-		return lost_init(err);
-	if (next_event(command, &fds, err) < 0)
-		return -1;
-	if (!command->exit && !take_streams(command, exec, &fds))
-		return fail(err, ERR_UNAVAILABLE, "cannot take the command's streams");
-	return 0;
-}
-
-/* A failure means that init has gone, which command_wait() reports. */
-void command_signal(const struct command *command, int number)
-{
-	InitRequest request = INIT_REQUEST__INIT;
-
-	request.operation_case = INIT_REQUEST__OPERATION_SIGNAL;
-	request.signal = (uint32_t)number;
-	(void)!frame_send(command->sandbox->init, &request.base, NULL, deadline_in(1000));
-}
-
-int command_wait(struct command *command, struct error *err)
-{
-	return command->exit ? 0 : next_event(command, NULL, err);
+	return take_streams(command, exec, fds)
+		       ? 0
+		       : fail(err, ERR_UNAVAILABLE, "cannot take the command's streams");
 }
 
 void command_done(struct command *command)
@@ -111,5 +83,50 @@ void command_done(struct command *command)
 	for (size_t i = 0; i < ARRAY_LEN(command->pipes); i++)
 		close_owned(&command->pipes[i]);
 	close_owned(&command->terminal);
-	frame_message_free(&command->event);
+}
+
+/* A failure means that init has gone, which hear_init() reports. */
+static void signal_init(struct command *command, int number)
+{
+	InitRequest request = INIT_REQUEST__INIT;
+
+	request.operation_case = INIT_REQUEST__OPERATION_SIGNAL;
+	request.signal = (uint32_t)number;
+	(void)!frame_send(command->news, &request.base, NULL, deadline_in(1000));
+}
+
+static int hear_init(struct command *command, struct error *err)
+{
+	return next_event((struct init_command *)command, NULL, err);
+}
+
+int init_command_start(struct init_command *run, const struct sandbox *sandbox, Exec *exec,
+		       struct error *err)
+{
+	InitRequest request = INIT_REQUEST__INIT;
+	struct command *command = &run->command;
+	auto_fds struct frame_fds fds = { 0 };
+
+	run->sandbox = sandbox;
+	command->sandbox_id = sandbox->info->id;
+	command->spec = sandbox->info->spec;
+	command->news = sandbox->init;
+	command->signal = signal_init;
+	command->hear = hear_init;
+	request.operation_case = INIT_REQUEST__OPERATION_EXEC;
+	request.exec = exec;
+	if (note_exec(sandbox, exec, err) < 0)
+		return -1;
+	/* An init that has failed may have left its reason to be read. */
+	if (frame_send(sandbox->init, &request.base, NULL, NO_DEADLINE) < 0 && errno != EPIPE)
+		return lost_init(err);
+	if (next_event(run, &fds, err) < 0)
+		return -1;
+	return command->exit ? 0 : command_take_streams(command, exec, &fds, err);
+}
+
+void init_command_done(struct init_command *run)
+{
+	command_done(&run->command);
+	frame_message_free(&run->event);
 }

@@ -1,30 +1,42 @@
-/* Giving init its command. Init is not trusted: its replies are bounded and checked. */
+/* A command in the foreground, as its caller holds it, whether init or cubbyd started it. */
 #pragma once
 
 #include "supervisor/sandbox/exec.h"
 #include "supervisor/sandbox/sandbox.h"
 
 struct command {
-	const struct sandbox *sandbox;
-	int pipes[3]; /* The far end of each standard stream that is a pipe, or -1. */
-	int terminal; /* Likewise. */
-	InitEvent *event;
-	const Exit *exit; /* Set once the command and all that it started are dead. */
+	const char *sandbox_id;
+	const Spec *spec;
+	bool lasting;	   /* Its sandbox goes on, and so may processes that it started. */
+	int pipes[3];	   /* The far end of each standard stream that is a pipe, or -1. */
+	int terminal;	   /* Likewise. */
+	bool output_ended; /* Set by whoever reads those. */
+	const Exit *exit;  /* Set once it has ended. */
+
+	/* Until it has, call hear() when `news` is readable, or now and then while that is -1. */
+	int news;
+	int (*hear)(struct command *command, struct error *err);
+	void (*signal)(struct command *command, int number);
 };
 
-#define COMMAND_NONE                                    \
-	{                                               \
-		.pipes = { -1, -1, -1 }, .terminal = -1 \
+#define COMMAND_NONE                                                \
+	{                                                           \
+		.pipes = { -1, -1, -1 }, .terminal = -1, .news = -1 \
 	}
-#define auto_command __attribute__((cleanup(command_done)))
+
+/* Takes the streams that `exec` asked for, and checks that each is what it should be. */
+int command_take_streams(struct command *command, const Exec *exec, struct frame_fds *fds,
+			 struct error *err) must_check;
+void command_done(struct command *command);
+
+/* The command of a one-shot sandbox. Init is not trusted: its replies are bounded and checked. */
+struct init_command {
+	struct command command;
+	const struct sandbox *sandbox;
+	InitEvent *event;
+};
 
 /* Records the command in the audit trail, and starts it. It may have ended already on return. */
-int command_exec(struct command *command, const struct sandbox *sandbox, Exec *exec,
-		 struct error *err) must_check;
-
-void command_signal(const struct command *command, int number);
-
-/* Blocks until command->exit is set, which it will not do if sandbox->init is readable. */
-int command_wait(struct command *command, struct error *err) must_check;
-
-void command_done(struct command *command);
+int init_command_start(struct init_command *run, const struct sandbox *sandbox, Exec *exec,
+		       struct error *err) must_check;
+void init_command_done(struct init_command *run);

@@ -5,10 +5,13 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #define FOLDER FILES_FORMAT__FILES_FORMAT_STREAM
+#define COPY_STEP (64 * MIB)
 
 struct destination {
 	FilesFormat format;
@@ -97,9 +100,36 @@ int destination_open(const char *path, struct destination **ret, struct error *e
 	return 0;
 }
 
+FilesFormat destination_format(const struct destination *destination)
+{
+	return destination->format;
+}
+
 static int export_failed(const char *path, struct error *err)
 {
 	return fail(err, err->code, "cannot export to '%s': %s", path, err->message);
+}
+
+/* copy_file_range() can share blocks, but seldom crosses from one filesystem to another. */
+static int copy_archive(const struct transfer *transfer, int to, const char *path,
+			struct error *err)
+{
+	struct pollfd cancel = { transfer->cancel, POLLIN };
+	bool sharing = true;
+	off_t done = 0;
+
+	while (poll(&cancel, 1, 0) <= 0) {
+		ssize_t n =
+			sharing ? copy_file_range(transfer->stream, &done, to, NULL, COPY_STEP, 0)
+				: sendfile(to, transfer->stream, &done, COPY_STEP);
+
+		if (n == 0)
+			return 0;
+		if (n < 0 && !sharing)
+			return transfer_path_failed(err, "write", path);
+		sharing &= n > 0;
+	}
+	return fail(err, ERR_UNAVAILABLE, "the transfer was interrupted");
 }
 
 static int export_archive(const char *path, struct exchange *exchange, struct error *err)
@@ -108,8 +138,12 @@ static int export_archive(const char *path, struct exchange *exchange, struct er
 
 	if (open_archive(path, &draft, err) < 0)
 		return -1;
-	if (transfer_with_archive(exchange, draft.fd, err) < 0)
+	if (exchange->transfer->worker < 0) {
+		if (copy_archive(exchange->transfer, draft.fd, path, err) < 0)
+			return -1;
+	} else if (transfer_with_archive(exchange, draft.fd, err) < 0) {
 		return export_failed(path, err);
+	}
 	return draft_publish(&draft, path, true) < 0 ? transfer_path_failed(err, "write", path) : 0;
 }
 

@@ -52,6 +52,11 @@ int source_import(struct source *source, struct transfer *transfer, struct error
 	return 0;
 }
 
+int source_archive(const struct source *source)
+{
+	return source->is_folder ? -1 : source->fd;
+}
+
 void source_free(struct source *source)
 {
 	if (source)

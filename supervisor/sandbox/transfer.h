@@ -5,9 +5,10 @@
 #pragma once
 
 #include "common/error.h"
+#include "proto/channel.pb-c.h"
 
 struct transfer {
-	int worker; /* The channel from sandbox_open_files(). */
+	int worker; /* The channel from sandbox_open_files(), or -1 if cubbyd has it. */
 	int cancel; /* When this becomes readable, the transfer stops and fails. May be -1. */
 	char **excludes;
 	size_t n_excludes;
@@ -17,14 +18,31 @@ struct transfer {
 	/* Something that was left out, in one line. It may hold any bytes that a file name can. */
 	void (*notice)(const char *text);
 
+	/* With no worker: the pipe that cubbyd's reads a folder from, or the archive that it wrote.
+	 */
+	int stream;
+	/* If set, it is called when `cancel` is readable, and the transfer goes on unless it fails.
+	 */
+	int (*interrupted)(void *context, struct error *err);
+	void *context;
+
 	uint64_t size; /* Set on success: the bytes of file content moved. */
 };
+
+/* A pipe that is wide enough for bulk data. */
+int transfer_make_pipe(int ends[2], struct error *err) must_check;
+
+/* Fails with "cannot VERB 'PATH'", and the code and the reason that errno stands for. */
+int transfer_path_failed(struct error *err, const char *verb, const char *path);
 
 /* A folder or an archive, opened before any sandbox is made. */
 struct source;
 
 int source_open(const char *path, struct source **ret, struct error *err) must_check;
 int source_import(struct source *source, struct transfer *transfer, struct error *err) must_check;
+
+/* The descriptor of an archive, which stays the source's; or -1 for a folder. */
+int source_archive(const struct source *source);
 void source_free(struct source *source);
 
 /* An archive to write or a folder to merge into, checked before any sandbox is made. */
@@ -32,6 +50,8 @@ struct destination;
 
 /* Leaves nothing behind if no export follows. */
 int destination_open(const char *path, struct destination **ret, struct error *err) must_check;
+
+FilesFormat destination_format(const struct destination *destination);
 
 /*
  * Exports the workspace, or only `subpath` if that is not NULL. In a folder, no file is overwritten

@@ -118,6 +118,12 @@ static int hear(struct session *session, struct peer *peer, struct error *err)
 	return lost(err);
 }
 
+static int interrupt(const struct transfer *transfer, struct error *err)
+{
+	return transfer->interrupted ? transfer->interrupted(transfer->context, err)
+				     : fail(err, ERR_UNAVAILABLE, "the transfer was interrupted");
+}
+
 static int await_peers(struct session *session, struct error *err)
 {
 	struct exchange *exchange = session->exchange;
@@ -135,8 +141,8 @@ static int await_peers(struct session *session, struct error *err)
 			return fail(err, ERR_UNAVAILABLE, "the transfer ran past its time limit");
 		if (poll(waiting, ARRAY_LEN(waiting), left_ms) < 0 && errno != EINTR)
 			return fail(err, ERR_INTERNAL, "cannot wait for cubby-files: %m");
-		if (waiting[2].revents)
-			return fail(err, ERR_UNAVAILABLE, "the transfer was interrupted");
+		if (waiting[2].revents && interrupt(exchange->transfer, err) < 0)
+			return -1;
 		for (size_t i = 0; i < ARRAY_LEN(session->peers); i++)
 			if (waiting[i].revents && hear(session, &peers[i], err) < 0)
 				return -1;
@@ -221,31 +227,48 @@ static void session_done(struct session *session)
 	close_owned(&session->peers[1].pipe);
 }
 
+int transfer_make_pipe(int ends[2], struct error *err)
+{
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return fail(err, ERR_INTERNAL, "cannot make a pipe: %m");
+	(void)fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE); /* A small one is only slower. */
+	return 0;
+}
+
+static int start_worker(struct session *session, struct peer *worker, struct error *err)
+{
+	const struct exchange *exchange = session->exchange;
+	int ends[2];
+
+	if (transfer_make_pipe(ends, err) < 0)
+		return -1;
+	session->peers[0].pipe = ends[1];
+	session->peers[1].pipe = ends[0];
+	worker->channel = exchange->transfer->worker;
+	worker->busy = true;
+	return send_to(worker->channel, &exchange->request->base, worker->pipe, -1, err);
+}
+
 int transfer_with_folder(struct exchange *exchange, int folder, struct error *err)
 {
 	__attribute__((cleanup(session_done))) struct session session = {
 		exchange,
-		{ { .pipe = -1, .busy = true }, { .pipe = -1, .busy = true } },
+		{ { .pipe = -1 }, { .pipe = -1 } },
 		.helper_channel = -1,
 	};
+	const struct transfer *transfer = exchange->transfer;
 	bool importing = exchange->folder_request->operation_case == FILES_REQUEST__OPERATION_PACK;
-	struct peer *helper = &session.peers[!importing], *worker = &session.peers[importing];
-	int ends[2];
+	struct peer *helper = &session.peers[!importing];
 
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return fail(err, ERR_INTERNAL, "cannot make a pipe: %m");
-	session.peers[0].pipe = ends[1];
-	session.peers[1].pipe = ends[0];
-	(void)fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE); /* A small one is only slower. */
-	apply_excludes(importing ? exchange->folder_request : exchange->request,
-		       exchange->transfer);
-	worker->channel = exchange->transfer->worker;
-	if (send_to(worker->channel, &exchange->request->base, worker->pipe, -1, err) < 0 ||
+	apply_excludes(importing ? exchange->folder_request : exchange->request, transfer);
+	if ((transfer->worker >= 0 && start_worker(&session, &session.peers[importing], err) < 0) ||
 	    start_helper(&session, importing ? "source" : "destination", folder, err) < 0)
 		return -1;
 	helper->channel = session.helper_channel;
-	if (send_to(helper->channel, &exchange->folder_request->base, helper->pipe,
-		    exchange->skipped_fd, err) < 0)
+	helper->busy = true;
+	if (send_to(helper->channel, &exchange->folder_request->base,
+		    transfer->worker >= 0 ? helper->pipe : transfer->stream, exchange->skipped_fd,
+		    err) < 0)
 		return -1;
 	return await_peers(&session, err);
 }

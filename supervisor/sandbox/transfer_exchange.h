@@ -20,8 +20,5 @@ struct exchange {
 /* Has the worker read or write the archive that is open on fd. */
 int transfer_with_archive(struct exchange *exchange, int fd, struct error *err) must_check;
 
-/* Joins the worker by a pipe to a process that is confined to the folder. */
+/* Joins the worker by a pipe, or else the stream, to a process that is confined to the folder. */
 int transfer_with_folder(struct exchange *exchange, int folder, struct error *err) must_check;
-
-/* Fails with "cannot VERB 'PATH'", and the code and the reason that errno stands for. */
-int transfer_path_failed(struct error *err, const char *verb, const char *path);

@@ -1,0 +1,144 @@
+/* `cubby export` and `cubby destroy`: for cubbyd's sandboxes, and workspaces that `run` kept. */
+#include "supervisor/cli/calls/remote.h"
+#include "supervisor/cli/progress.h"
+#include "supervisor/cli/signals.h"
+#include "supervisor/cli/workspace.h"
+
+#include <fcntl.h>
+
+struct job {
+	const struct arguments *arguments;
+	const char *path; /* NULL, like the next, to destroy with no export. */
+	struct destination *destination;
+	bool destroying, no_daemon;
+	struct signals signals;
+	struct remote remote;
+};
+
+static void job_done(struct job *job)
+{
+	remote_done(&job->remote);
+	destination_free(job->destination);
+}
+
+/* The other copy is about to go. One call covers a folder, and an archive of what was skipped. */
+static int make_durable(const struct job *job, struct error *err)
+{
+	auto_close int fd = -1;
+
+	if (!job->destroying)
+		return 0;
+	fd = open(job->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0 || syncfs(fd) < 0)
+		return fail(err, ERR_UNAVAILABLE,
+			    "cannot flush %s to disk: %m; the workspace stays", job->path);
+	return 0;
+}
+
+static int collect_kept(const struct job *job, struct error *err)
+{
+	auto_sandbox struct sandbox sandbox = SANDBOX_NONE;
+	struct error later;
+
+	if (sandbox_reopen(&sandbox, arguments_value(job->arguments, OPTION_TENANT, ""),
+			   job->arguments->operands.list[0], err) < 0)
+		return -1;
+	if (job->path && (workspace_export(&sandbox, job->destination, job->arguments,
+					   job->signals.stopping, err) < 0 ||
+			  make_durable(job, err) < 0)) {
+		(void)!sandbox_finish(&sandbox, true, &later); /* It stays whatever happens here. */
+		return -1;
+	}
+	return sandbox_finish(&sandbox, !job->destroying, err);
+}
+
+static int store_archive(struct job *job, struct error *err)
+{
+	struct transfer transfer = workspace_transfer(job->arguments, -1, job->signals.stopping);
+	struct remote *remote = &job->remote;
+
+	if (remote_await_descriptor(remote, err) < 0)
+		return -1;
+	if (remote->fds.count != 1 || !remote->answer->sandbox)
+		return remote_malformed(err);
+	transfer.stream = remote->fds.fd[0];
+	if (destination_export(job->destination, NULL, remote->answer->sandbox->created_ns,
+			       &transfer, err) < 0 ||
+	    make_durable(job, err) < 0)
+		return -1;
+	if (remote->answer->stored)
+		remote_send_end(remote);
+	return 0;
+}
+
+static int collect_lasting(struct job *job, struct error *err)
+{
+	const struct arguments *arguments = job->arguments;
+	Call call = remote_call(arguments,
+				job->destroying ? CALL__OPERATION_DESTROY : CALL__OPERATION_EXPORT);
+	ExportCall export = EXPORT_CALL__INIT;
+	DestroyCall destroy = DESTROY_CALL__INIT;
+
+	if (job->path) {
+		export.format = destination_format(job->destination);
+		export.path = arguments_value(arguments, OPTION_PATH, "");
+		export.excludes = arguments->options[OPTION_EXCLUDE].list;
+		export.n_excludes = arguments->options[OPTION_EXCLUDE].count;
+		destroy.export = &export;
+		call.descriptors = true;
+		progress_begin("Exporting");
+	}
+	if (job->destroying)
+		call.destroy = &destroy;
+	else
+		call.export = &export;
+	job->remote.cancel = job->signals.stopping;
+	if (remote_start(&job->remote, &call, NULL, err) < 0)
+		job->no_daemon = job->remote.gone;
+	else if (!job->path || store_archive(job, err) == 0)
+		return remote_finish(&job->remote, err);
+	return -1;
+}
+
+static int collect(const struct arguments *arguments, const char *path, bool destroying,
+		   struct error *err)
+{
+	__attribute__((cleanup(job_done))) struct job job = {
+		arguments,
+		path,
+		.destroying = destroying,
+		.remote = REMOTE_INIT,
+	};
+	struct error kept;
+
+	if ((path && destination_open(path, &job.destination, err) < 0) ||
+	    signals_watch(&job.signals, err) < 0)
+		return -1;
+	if (collect_lasting(&job, err) == 0)
+		return 0;
+	if (!job.no_daemon && err->code != ERR_NOT_FOUND)
+		return -1;
+	if (collect_kept(&job, &kept) == 0)
+		return 0;
+	if (kept.code != ERR_NOT_FOUND)
+		*err = kept;
+	else if (job.no_daemon)
+		error_set(err, ERR_NOT_FOUND, "%s. If it is a long-lived sandbox: %s", kept.message,
+			  err->message);
+	return -1;
+}
+
+int cli_export(const struct arguments *arguments, struct error *err)
+{
+	return collect(arguments, arguments->operands.list[1], false, err);
+}
+
+int cli_destroy(const struct arguments *arguments, struct error *err)
+{
+	const char *out = arguments_value(arguments, OPTION_OUT, NULL);
+
+	if (!out &&
+	    (arguments_has(arguments, OPTION_PATH) || arguments_has(arguments, OPTION_EXCLUDE)))
+		return misuse(err, "--path and --exclude need --out");
+	return collect(arguments, out, true, err);
+}

@@ -1,0 +1,116 @@
+/* Every command: what it takes, and its help. */
+#include "supervisor/cli/cli.h"
+
+#define MANY SIZE_MAX
+
+#define ON_SANDBOX (TAKES(AGENT) | TAKES(TENANT))
+#define SHOWS (ON_SANDBOX | TAKES(JSON))
+#define SETTINGS                                                                               \
+	(TAKES(TEMPLATE) | TAKES(SPEC) | TAKES(ENVIRONMENT) | TAKES(VARIABLE) | TAKES(MOUNT) | \
+	 TAKES(SKILL))
+#define EXPORTS (ON_SANDBOX | TAKES(PATH) | TAKES(EXCLUDE))
+
+#define STATUS_HELP                                                                           \
+	"The exit status is the command's: 128+N after signal N, 124 on a time-out, 126 or\n" \
+	"127 if it could not start, and 125 if Cubby itself failed.\n"
+#define DEST_HELP "DEST is a folder, unless it ends in .tar, .tar.gz, .tgz, .tar.zst or .zip.\n"
+#define PATH_HELP "PATH is relative to the workspace, or absolute as a command would write it.\n"
+
+const struct cli_command cli_commands[] = {
+	{ "run", cli_run, "[--] COMMAND...", 1, MANY,
+	  SETTINGS | TAKES(IN) | TAKES(OUT) | TAKES(EXCLUDE) | TAKES(TIMEOUT) | TAKES(REPORT) |
+		  TAKES(TENANT),
+	  "Run a command in a new sandbox, which ends with it",
+	  DEST_HELP STATUS_HELP "\n  cubby run --in . --out result.tar.zst -- make test\n",
+	  .runs_a_program = true, .exits_as_program = true },
+
+	{ "create", cli_create, "", 0, 0,
+	  SETTINGS | TAKES(IN) | TAKES(EXCLUDE) | TAKES(SHARED) | ON_SANDBOX,
+	  "Make a long-lived sandbox, and print its id",
+	  "With --agent it is that agent's own, and the same one each time. Other commands\n"
+	  "take the id, or a shared instance's name, as SANDBOX. They all need cubbyd.\n"
+	  "\n  box=$(cubby create --in .)\n  cubby exec $box -- make test\n" },
+	{ "exec", cli_exec, "SANDBOX [--] COMMAND...", 2, MANY,
+	  TAKES(VARIABLE) | TAKES(TIMEOUT) | TAKES(REPORT) | TAKES(WORKDIR) | TAKES(BACKGROUND) |
+		  ON_SANDBOX,
+	  "Run a command in a sandbox", STATUS_HELP, .runs_a_program = true,
+	  .exits_as_program = true },
+	{ "ps", cli_ps, "SANDBOX", 1, 1, SHOWS, "List a sandbox's commands" },
+	{ "logs", cli_logs, "SANDBOX COMMAND_ID", 2, 2, TAKES(FOLLOW) | ON_SANDBOX,
+	  "Show a background command's output", "The last MiB is retained.\n" },
+	{ "wait", cli_wait, "SANDBOX COMMAND_ID", 2, 2, TAKES(REPORT) | ON_SANDBOX,
+	  "Wait for a background command to end", STATUS_HELP, .exits_as_program = true },
+	{ "kill", cli_kill, "SANDBOX COMMAND_ID", 2, 2, TAKES(SIGNAL) | ON_SANDBOX,
+	  "Kill a command and all that it started" },
+
+	{ "put", cli_put, "SANDBOX PATH [FILE]", 2, 3, TAKES(APPEND) | TAKES(SYNC) | SHOWS,
+	  "Write a file in a sandbox, from FILE or standard input", PATH_HELP },
+	{ "get", cli_get, "SANDBOX PATH", 2, 2, TAKES(OFFSET) | TAKES(LENGTH) | ON_SANDBOX,
+	  "Copy a sandbox's file to standard output", PATH_HELP },
+	{ "files ls", cli_files_list, "SANDBOX [PATH...]", 1, MANY, TAKES(DEPTH) | SHOWS,
+	  "List a folder, or the workspace", PATH_HELP },
+	{ "files stat", cli_files_stat, "SANDBOX PATH...", 2, MANY, SHOWS, "Describe files",
+	  PATH_HELP },
+	{ "files mkdir", cli_files_mkdir, "SANDBOX PATH...", 2, MANY, SHOWS,
+	  "Make folders, with their parents", PATH_HELP },
+	{ "files mv", cli_files_move, "SANDBOX PATH NEW_PATH", 3, 3, SHOWS, "Move a file or folder",
+	  PATH_HELP },
+	{ "files rm", cli_files_remove, "SANDBOX PATH...", 2, MANY, TAKES(RECURSIVE) | ON_SANDBOX,
+	  "Remove files or folders", PATH_HELP },
+	{ "files watch", cli_files_watch, "SANDBOX [PATH]", 1, 2, TAKES(RECURSIVE) | SHOWS,
+	  "Print each change in a folder, or the workspace",
+	  "It says on standard error when the watch is in place, and runs until it is stopped.\n" },
+	{ "export", cli_export, "SANDBOX DEST", 2, 2, EXPORTS,
+	  "Write a workspace to a folder or an archive",
+	  DEST_HELP "SANDBOX may be the id of a workspace that `cubby run` kept.\n" },
+
+	{ "ls", cli_list, "", 0, 0, TAKES(TENANT) | TAKES(JSON), "List the sandboxes" },
+	{ "inspect", cli_inspect, "SANDBOX", 1, 1, SHOWS, "Describe a sandbox" },
+	{ "extend", cli_extend, "SANDBOX DURATION", 2, 2, SHOWS, "Put off a sandbox's expiry",
+	  "DURATION, such as 30m, is added to it, up to the spec's max_lifetime.\n" },
+	{ "stop", cli_stop, "SANDBOX", 1, 1, SHOWS, "End a sandbox's processes, and keep its files",
+	  "The next command starts it again.\n" },
+	{ "pause", cli_pause, "SANDBOX", 1, 1, SHOWS, "Freeze a sandbox's processes" },
+	{ "resume", cli_resume, "SANDBOX", 1, 1, SHOWS, "Let a paused sandbox go on" },
+	{ "reset", cli_reset, "SANDBOX", 1, 1, SHOWS, "Return a sandbox to its template's state",
+	  "Its processes end, and its files are lost.\n" },
+	{ "attach", cli_attach, "SANDBOX --agent KEY", 1, 1, SETTINGS | SHOWS,
+	  "Attach an agent to a shared instance",
+	  "Other options say what the agent expects. It is refused if the instance differs.\n" },
+	{ "detach", cli_detach, "SANDBOX --agent KEY", 1, 1, SHOWS,
+	  "Detach an agent from a shared instance" },
+	{ "network", cli_network, "SANDBOX", 1, 1,
+	  TAKES(ALLOW) | TAKES(DENY) | TAKES(ALLOW_CIDR) | TAKES(DENY_CIDR) | TAKES(HOST_PORT) |
+		  TAKES(NONE) | TAKES(RESET) | SHOWS,
+	  "Show a sandbox's network rules, or narrow them",
+	  "New rules replace those that you gave before, and never open more than the spec does.\n"
+	  "Denials alone leave the rest open. Connections that are no longer allowed are closed.\n" },
+	{ "destroy", cli_destroy, "SANDBOX", 1, 1, TAKES(OUT) | EXPORTS,
+	  "Remove a sandbox, or a workspace that `cubby run` kept",
+	  "With --out, only once DEST is on the disk.\n" DEST_HELP },
+
+	{ "template add", cli_template_add, "NAME FILE", 2, 2, TAKES(TENANT),
+	  "Add a template of your own",
+	  "FILE is YAML, with the keys that one template has in the policy.\n" },
+	{ "template ls", cli_template_list, "", 0, 0, TAKES(TENANT) | TAKES(JSON),
+	  "List the templates that you may use" },
+	{ "template rm", cli_template_remove, "NAME", 1, 1, TAKES(TENANT),
+	  "Remove a template of your own" },
+	{ "audit", cli_audit, "[SANDBOX]", 0, 1,
+	  TAKES(OPERATION) | TAKES(OUTCOME) | TAKES(SINCE) | TAKES(UNTIL) | TAKES(LAST) |
+		  TAKES(FOLLOW) | SHOWS,
+	  "Show the audit trail",
+	  "TIME is as in 2027-01-31T09:00:00Z, or how long ago, as in 15m. Without cubbyd, it\n"
+	  "needs root.\n" },
+	{ "usage", cli_usage, "[SANDBOX]", 0, 1, SHOWS,
+	  "Show what sandboxes and tenants have used" },
+	{ "doctor", cli_doctor, "", 0, 0, TAKES(TEMPLATE) | TAKES(TENANT),
+	  "Check this host, and say how to fix what is wrong",
+	  "It ends by trying a real sandbox, from the template that you name or your first.\n" },
+	{ "policy explain", cli_explain, "TEMPLATE HOST[:PORT]", 2, 2, TAKES(TENANT) | TAKES(JSON),
+	  "Say whether a sandbox of TEMPLATE may connect there, and by which rule",
+	  "HOST may be a name, an address or a URL. Nothing is run and no name is resolved.\n"
+	  "The exit status is 0 if it is allowed (with no PORT: on some port), and 1 if not.\n"
+	  "\n  cubby policy explain online https://example.com/\n" },
+	{ NULL },
+};

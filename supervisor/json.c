@@ -1,0 +1,240 @@
+#include "supervisor/json.h"
+
+#include "common/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <nettle/base64.h>
+#include <time.h>
+
+#define NS_PER_SECOND 1000000000
+#define TIME_SUFFIX "_ns"
+
+const char *json_format_time(int64_t ns, bool precise, char text[TIME_TEXT])
+{
+	int64_t rest = (ns % NS_PER_SECOND + NS_PER_SECOND) % NS_PER_SECOND;
+	time_t seconds = ns / NS_PER_SECOND - (ns < 0 && rest);
+	struct tm parts = { 0 };
+	size_t used;
+
+	(void)gmtime_r(&seconds, &parts);
+	used = strftime(text, TIME_TEXT, "%FT%TZ", &parts);
+	if (precise && used > 0)
+		(void)snprintf(text + used - 1, TIME_TEXT - used, ".%03dZ", (int)(rest / 1000000));
+	return text;
+}
+
+const char *json_format_enum(const ProtobufCEnumDescriptor *type, int value, char text[ENUM_TEXT])
+{
+	const ProtobufCEnumValue *known = protobuf_c_enum_descriptor_get_value(type, value);
+
+	(void)snprintf(text, ENUM_TEXT, "%s", known ? known->name : "unknown");
+	for (char *letter = text; *letter; letter++)
+		*letter = (char)tolower((unsigned char)*letter);
+	return text;
+}
+
+void json_print_string(FILE *out, const char *text)
+{
+	(void)fputc('"', out);
+	while (*text) {
+		const unsigned char *bytes = (const unsigned char *)text;
+		size_t length = text_char_length(text);
+
+		if (length == 0)
+			(void)fputs("\\ufffd", out);
+		else if (text_is_control(text) || *text == '"' || *text == '\\')
+			(void)fprintf(out, "\\u%04x", bytes[length - 1]);
+		else
+			(void)fwrite(text, length, 1, out);
+		text += length ? length : 1;
+	}
+	(void)fputc('"', out);
+}
+
+static void print_bytes(FILE *out, const ProtobufCBinaryData *bytes)
+{
+	(void)fputc('"', out);
+	for (size_t done = 0; done < bytes->len; done += 3) {
+		char group[4];
+
+		base64_encode_raw(group, bytes->len - done < 3 ? bytes->len - done : 3,
+				  bytes->data + done);
+		(void)fwrite(group, sizeof group, 1, out);
+	}
+	(void)fputc('"', out);
+}
+
+static bool is_time(const ProtobufCFieldDescriptor *field)
+{
+	const char *tail = strrchr(field->name, '_');
+
+	return field->type == PROTOBUF_C_TYPE_INT64 && tail && streq(tail, TIME_SUFFIX);
+}
+
+static void print_signed(FILE *out, const ProtobufCFieldDescriptor *field, int64_t value)
+{
+	char text[TIME_TEXT];
+
+	if (!is_time(field))
+		(void)fprintf(out, "%" PRId64, value);
+	else if (value)
+		json_print_string(out, json_format_time(value, true, text));
+	else
+		(void)fputs("null", out);
+}
+
+/* The types that proto/ does not use are written as null. */
+static void print_value(FILE *out, const ProtobufCFieldDescriptor *field, const void *value)
+{
+	char text[ENUM_TEXT];
+
+	switch (field->type) {
+	case PROTOBUF_C_TYPE_BOOL:
+		(void)fputs(*(const protobuf_c_boolean *)value ? "true" : "false", out);
+		break;
+	case PROTOBUF_C_TYPE_UINT32:
+		(void)fprintf(out, "%" PRIu32, *(const uint32_t *)value);
+		break;
+	case PROTOBUF_C_TYPE_UINT64:
+		(void)fprintf(out, streq(field->name, "id") ? "\"%" PRIu64 "\"" : "%" PRIu64,
+			      *(const uint64_t *)value);
+		break;
+	case PROTOBUF_C_TYPE_INT64:
+		print_signed(out, field, *(const int64_t *)value);
+		break;
+	case PROTOBUF_C_TYPE_ENUM:
+		json_print_string(out,
+				  json_format_enum(field->descriptor, *(const int *)value, text));
+		break;
+	case PROTOBUF_C_TYPE_STRING:
+		json_print_string(out, *(char *const *)value);
+		break;
+	case PROTOBUF_C_TYPE_BYTES:
+		print_bytes(out, value);
+		break;
+	case PROTOBUF_C_TYPE_MESSAGE:
+		json_print_message(out, *(ProtobufCMessage *const *)value);
+		break;
+	default:
+		(void)fputs("null", out);
+	}
+}
+
+static size_t value_size(const ProtobufCFieldDescriptor *field)
+{
+	switch (field->type) {
+	case PROTOBUF_C_TYPE_UINT64:
+	case PROTOBUF_C_TYPE_INT64:
+		return sizeof(uint64_t);
+	case PROTOBUF_C_TYPE_STRING:
+	case PROTOBUF_C_TYPE_MESSAGE:
+		return sizeof(void *);
+	case PROTOBUF_C_TYPE_BYTES:
+		return sizeof(ProtobufCBinaryData);
+	default:
+		return sizeof(uint32_t);
+	}
+}
+
+static const void *member(const ProtobufCMessage *message, unsigned offset)
+{
+	return (const char *)message + offset;
+}
+
+/* The members of a oneof share their place, so only the chosen one can be read. */
+static bool passed_over(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
+{
+	return (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+	       *(const uint32_t *)member(message, field->quantifier_offset) != field->id;
+}
+
+bool json_field_empty(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
+{
+	static const ProtobufCBinaryData zeroes;
+	const void *value = member(message, field->offset);
+
+	if (field->label == PROTOBUF_C_LABEL_REPEATED)
+		return *(const size_t *)member(message, field->quantifier_offset) == 0;
+	if (passed_over(message, field))
+		return true;
+	if (field->type == PROTOBUF_C_TYPE_STRING)
+		return **(char *const *)value == '\0';
+	return memcmp(value, &zeroes, value_size(field)) == 0;
+}
+
+void json_print_field(FILE *out, const ProtobufCMessage *message,
+		      const ProtobufCFieldDescriptor *field)
+{
+	const void *value = member(message, field->offset);
+
+	if (field->label != PROTOBUF_C_LABEL_REPEATED) {
+		print_value(out, field, value);
+		return;
+	}
+	(void)fputc('[', out);
+	for (size_t i = 0; i < *(const size_t *)member(message, field->quantifier_offset); i++) {
+		(void)fputs(i ? "," : "", out);
+		print_value(out, field, *(char *const *)value + i * value_size(field));
+	}
+	(void)fputc(']', out);
+}
+
+struct json_object json_begin(FILE *out)
+{
+	(void)fputc('{', out);
+	return (struct json_object){ out };
+}
+
+static void add_key(struct json_object *object, const char *key, size_t length)
+{
+	(void)fprintf(object->out, "%s\"%.*s\": ", object->has_members ? ", " : "", (int)length,
+		      key);
+	object->has_members = true;
+}
+
+void json_add_key(struct json_object *object, const char *key)
+{
+	add_key(object, key, strlen(key));
+}
+
+void json_add_string(struct json_object *object, const char *key, const char *text)
+{
+	json_add_key(object, key);
+	json_print_string(object->out, text);
+}
+
+void json_add_field(struct json_object *object, const ProtobufCMessage *message,
+		    const ProtobufCFieldDescriptor *field)
+{
+	add_key(object, field->name,
+		strlen(field->name) - (is_time(field) ? strlen(TIME_SUFFIX) : 0));
+	json_print_field(object->out, message, field);
+}
+
+void json_add_fields(struct json_object *object, const ProtobufCMessage *message)
+{
+	const ProtobufCFieldDescriptor *fields = message->descriptor->fields;
+
+	for (size_t i = 0; i < message->descriptor->n_fields; i++)
+		if (!passed_over(message, &fields[i]))
+			json_add_field(object, message, &fields[i]);
+}
+
+void json_end(struct json_object *object)
+{
+	(void)fputc('}', object->out);
+}
+
+void json_print_message(FILE *out, const ProtobufCMessage *message)
+{
+	struct json_object object;
+
+	if (!message) {
+		(void)fputs("null", out);
+		return;
+	}
+	object = json_begin(out);
+	json_add_fields(&object, message);
+	json_end(&object);
+}

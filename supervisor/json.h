@@ -1,0 +1,44 @@
+/*
+ * Writing JSON, and any message as JSON by its descriptor. Every field is written, under its own
+ * name. An enum is its name in lower case, bytes are base64, an `id` is a string, and an absent
+ * message is null. A field NAME_ns is NAME, an RFC 3339 time, or null for 0.
+ */
+#pragma once
+
+#include "common/base.h"
+
+#include <protobuf-c/protobuf-c.h>
+#include <stdio.h>
+
+#define TIME_TEXT 40
+
+/* Nanoseconds since 1970 as RFC 3339, in UTC, to the second or the millisecond. Returns text. */
+const char *json_format_time(int64_t ns, bool precise, char text[TIME_TEXT]);
+
+/* A quoted string, with U+FFFD for each byte that is not UTF-8, and no raw control character. */
+void json_print_string(FILE *out, const char *text);
+
+void json_print_message(FILE *out, const ProtobufCMessage *message);
+void json_print_field(FILE *out, const ProtobufCMessage *message,
+		      const ProtobufCFieldDescriptor *field);
+
+/* Whether a field is zero, empty or absent. */
+bool json_field_empty(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field);
+
+/* An object that is being written, for one that has more members than a message's, or fewer. */
+struct json_object {
+	FILE *out;
+	bool has_members;
+};
+
+struct json_object json_begin(FILE *out);
+void json_add_key(struct json_object *object, const char *key); /* The caller writes the value. */
+void json_add_string(struct json_object *object, const char *key, const char *text);
+void json_add_field(struct json_object *object, const ProtobufCMessage *message,
+		    const ProtobufCFieldDescriptor *field);
+void json_add_fields(struct json_object *object, const ProtobufCMessage *message);
+void json_end(struct json_object *object);
+
+/* An enum's value as it is written, without quotes: "unknown" if it has no name. Returns text. */
+#define ENUM_TEXT 48
+const char *json_format_enum(const ProtobufCEnumDescriptor *type, int value, char text[ENUM_TEXT]);
