@@ -1,8 +1,9 @@
-FILES_LIBS := -larchive -lisal -lzstd -lseccomp -lcap-ng
+FILES_LIBS := -larchive -lisal -lzstd -lseccomp -lcap-ng -lnettle
 PROGRAMS += $(BUILD)/cubby-files
 ALL_LIBS += $(FILES_LIBS)
 
 $(BUILD)/cubby-files: LIBS := $(FILES_LIBS)
 $(BUILD)/cubby-files: LINKAGE := -pie
 $(BUILD)/cubby-files: $(call objects,$(BASE) $(wildcard supervisor/files/*.c) common/caps.c \
-	common/text.c supervisor/allowlist.c policy/rules.c policy/units.c)
+	common/text.c supervisor/allowlist.c policy/file_rules.c policy/globs.c policy/rules.c \
+	policy/units.c)

@@ -41,6 +41,18 @@ bool charset_is_utf8(const char *text)
 	return length > 0;
 }
 
+char *charset_mend(const char *text, char *result)
+{
+	while (*text) {
+		size_t length = text_char_length(text);
+
+		result = length > 0 ? mempcpy(result, text, length) : stpcpy(result, "\ufffd");
+		text += length > 0 ? length : 1;
+	}
+	*result = '\0';
+	return result + 1;
+}
+
 void charset_from_cp437(const char *text, char *result)
 {
 	static const wchar_t upper_half[] = L"ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒ"

@@ -16,5 +16,8 @@ locale_t charset_utf8(void);
 
 bool charset_is_utf8(const char *text);
 
+/* Puts U+FFFD for each byte that is not UTF-8. Returns the end of the result, past its NUL. */
+char *charset_mend(const char *text, char *result);
+
 /* Converts text from the code page of DOS. The result may be three times as long. */
 void charset_from_cp437(const char *text, char *result);

@@ -1,7 +1,6 @@
 #include "supervisor/files/confine.h"
 
 #include "common/caps.h"
-#include "proto/frame.h"
 #include "supervisor/allowlist.h"
 
 #include <fcntl.h>
@@ -60,44 +59,76 @@ static const struct allowed_call allowed[] = {
 	{ SCMP_SYS(sysinfo) }, /* For qsort(). */
 };
 
-int confine_to_workspace(int folder, struct error *err)
-{
-	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || fchdir(folder) < 0 || chroot(".") < 0)
-		return fail(err, ERR_INTERNAL, "cannot enter the workspace: %m");
-	if (caps_keep_only(CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER)) < 0)
-		return fail(err, ERR_INTERNAL, "cannot drop capabilities: %m");
-	return allowlist_load(allowed, ARRAY_LEN(allowed), err);
-}
+/* What the worker in a workspace needs besides, for lines and for calls on single files. */
+static const struct allowed_call for_calls[] = {
+	{ SCMP_SYS(recvmsg) },
+	{ SCMP_SYS(sendmsg) },
+	{ SCMP_SYS(shutdown) },
+	{ SCMP_SYS(pipe2), 1, UINT32_MAX, O_CLOEXEC },
+	{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_SETPIPE_SZ },
+	{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_SETFL, { { 2, SCMP_CMP_EQ, O_NONBLOCK } } },
 
-static int restrict_paths(int folder, uint64_t rights)
+	{ SCMP_SYS(unlinkat), 2, UINT32_MAX, AT_REMOVEDIR },
+	{ SCMP_SYS(sync_file_range) },
+	{ SCMP_SYS(fsync) },
+	{ SCMP_SYS(syncfs) },
+
+	{ SCMP_SYS(inotify_init1) },
+	{ SCMP_SYS(inotify_add_watch) },
+	{ SCMP_SYS(inotify_rm_watch) },
+	{ SCMP_SYS(unshare), 0, UINT64_MAX, CLONE_FS },
+	{ SCMP_SYS(fchdir) },
+	{ SCMP_SYS(chdir) },
+};
+
+static int restrict_paths(const struct frame_fds *folders, uint64_t rights)
 {
 	struct landlock_ruleset_attr handled = { .handled_access_fs = ALL_RIGHTS };
-	struct landlock_path_beneath_attr rule = { .allowed_access = rights, .parent_fd = folder };
 	auto_close int rules = -1;
 
 	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) <
 	    LANDLOCK_VERSION)
 		return 0;
 	rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
-	if (rules < 0 ||
-	    syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0)
+	if (rules < 0)
 		return -1;
+	for (size_t i = 0; i < folders->count; i++) {
+		struct landlock_path_beneath_attr rule = { rights, folders->fd[i] };
+
+		if (syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0)
+			return -1;
+	}
 	return (int)syscall(SYS_landlock_restrict_self, rules, 0);
 }
 
-static int confine_to_folder(int folder, uint64_t rights, struct error *err)
+int confine_to_workspace(const struct frame_fds *folders, struct error *err)
 {
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || restrict_paths(folder, rights) < 0)
+	struct allowed_call calls[ARRAY_LEN(allowed) + ARRAY_LEN(for_calls)];
+
+	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || fchdir(folders->fd[0]) < 0 || chroot(".") < 0)
+		return fail(err, ERR_INTERNAL, "cannot enter the workspace: %m");
+	if (caps_keep_only(CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER)) < 0)
+		return fail(err, ERR_INTERNAL, "cannot drop capabilities: %m");
+	/* The others lie outside the new root, which therefore does not stop their "..". */
+	if (folders->count > 1 && restrict_paths(folders, ALL_RIGHTS) < 0)
+		return fail(err, ERR_INTERNAL, "cannot confine itself to its folders: %m");
+	memcpy(mempcpy(calls, allowed, sizeof allowed), for_calls, sizeof for_calls);
+	return allowlist_load(calls, ARRAY_LEN(calls), err);
+}
+
+static int confine_to_folder(const struct frame_fds *folders, uint64_t rights, struct error *err)
+{
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || restrict_paths(folders, rights) < 0)
 		return fail(err, ERR_INTERNAL, "cannot confine itself to the folder: %m");
 	return allowlist_load(allowed, ARRAY_LEN(allowed), err);
 }
 
-int confine_to_source(int folder, struct error *err)
+int confine_to_source(const struct frame_fds *folders, struct error *err)
 {
-	return confine_to_folder(folder, READING, err);
+	return confine_to_folder(folders, READING, err);
 }
 
-int confine_to_destination(int folder, struct error *err)
+int confine_to_destination(const struct frame_fds *folders, struct error *err)
 {
-	return confine_to_folder(folder, MERGING, err);
+	return confine_to_folder(folders, MERGING, err);
 }

@@ -4,8 +4,8 @@
 
 static int read_piece(struct content *content, struct piece *ret, struct error *err)
 {
-	static uint8_t buffer[128 * KIB];
-	size_t wanted = MIN(sizeof buffer, content->size - content->offset);
+	uint8_t *buffer = content->job->buffer;
+	size_t wanted = MIN(CONTENT_BUFFER, content->size - content->offset);
 	ssize_t n = pread(content->fd, buffer, wanted, (off_t)content->offset);
 
 	if (n < 0)

@@ -3,6 +3,8 @@
 
 #include "supervisor/files/reader.h"
 
+#define CONTENT_BUFFER (128 * KIB) /* The size of job->buffer. */
+
 struct content {
 	struct job *job;
 	const char *path; /* For messages. */

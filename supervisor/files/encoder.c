@@ -1,6 +1,5 @@
 #include "supervisor/files/encoder.h"
 
-#include "common/fs.h"
 #include "supervisor/files/relay.h"
 
 #include <isa-l/igzip_lib.h>
@@ -8,6 +7,7 @@
 #include <zstd.h>
 
 struct encoder {
+	const struct job *job;
 	int fd;
 	FilesFormat format;
 	struct relay *relay;
@@ -19,10 +19,7 @@ struct encoder {
 
 static int emit(struct encoder *encoder, const void *data, size_t size, struct error *err)
 {
-	if (fs_write_all(encoder->fd, data, size) == 0)
-		return 0;
-	return fail(err, errno == ENOSPC || errno == EDQUOT ? ERR_DISK_FULL : ERR_UNAVAILABLE,
-		    "cannot write the archive: %m");
+	return job_write(encoder->job, encoder->fd, data, size, "the archive", err);
 }
 
 static int emit_gzip(struct encoder *encoder, struct block *block, struct error *err)
@@ -98,7 +95,7 @@ static bool start_compressor(struct encoder *encoder)
 	return true;
 }
 
-struct encoder *encoder_new(int fd, FilesFormat format)
+struct encoder *encoder_new(const struct job *job, int fd, FilesFormat format)
 {
 	/* A stream's reader is a second process already. */
 	bool stream = format == FILES_FORMAT__FILES_FORMAT_STREAM;
@@ -106,6 +103,7 @@ struct encoder *encoder_new(int fd, FilesFormat format)
 
 	if (!encoder)
 		return NULL;
+	encoder->job = job;
 	encoder->fd = fd;
 	encoder->format = format;
 	if (start_compressor(encoder))

@@ -9,7 +9,7 @@ static ssize_t read_more(struct input *input, struct error *err)
 	ssize_t n;
 
 	do {
-		if (!input->seekable && job_await(input->job, input->fd, err) < 0)
+		if (!input->seekable && job_await(input->job, input->fd, POLLIN, err) < 0)
 			return -1;
 		n = input->seekable ? pread(input->fd, end, room, (off_t)input->position)
 				    : read(input->fd, end, room);

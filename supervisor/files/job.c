@@ -1,11 +1,11 @@
 #include "supervisor/files/job.h"
 
+#include "policy/globs.h"
 #include "policy/units.h"
 #include "proto/frame.h"
-#include "supervisor/files/exclude.h"
+#include "supervisor/files/charset.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 
 #define REPORT_MS 100
@@ -13,7 +13,7 @@
 bool job_excludes(const struct job *job, const char *path, bool is_folder)
 {
 	for (size_t i = 0; i < job->n_excludes; i++)
-		if (exclude_matches(job->excludes[i], path, is_folder))
+		if (globs_exclude(job->excludes[i], path, is_folder, charset_utf8()))
 			return true;
 	return false;
 }
@@ -22,6 +22,11 @@ int job_too_large(const struct job *job, const char *path, struct error *err)
 {
 	char limit[UNITS_TEXT];
 
+	if (job->too_large == ERR_TRANSFER_TOO_LARGE)
+		return fail(err, job->too_large,
+			    QUOTED " takes more than max_transfer, which is %s; get it in ranges, "
+				   "append it in parts, or move it in an archive",
+			    path, units_format_size(job->max_size, limit));
 	return fail(err, job->too_large,
 		    QUOTED " takes the files past %s, which is %s; leave some out with --exclude",
 		    path, job->too_large == ERR_IMPORT_TOO_LARGE ? "max_import" : "max_export",
@@ -70,14 +75,74 @@ int job_tick(struct job *job, struct error *err)
 	return send_reply(job, &reply) < 0 ? abandoned(err) : 0;
 }
 
-int job_await(const struct job *job, int fd, struct error *err)
+int job_reply(const struct job *job, const FilesReply *reply, int fd, struct error *err)
 {
-	struct pollfd waiting[] = { { .fd = fd, .events = POLLIN }, { .fd = job->channel } };
+	const struct frame_fds fds = { fd >= 0, { fd } };
 
-	while (poll(waiting, ARRAY_LEN(waiting), -1) < 0)
+	return frame_send(job->channel, &reply->base, &fds, NO_DEADLINE) < 0 ? abandoned(err) : 0;
+}
+
+int job_check(const struct job *job, struct error *err)
+{
+	return poll(&(struct pollfd){ .fd = job->channel }, 1, 0) > 0 ? abandoned(err) : 0;
+}
+
+int job_await(const struct job *job, int fd, short event, struct error *err)
+{
+	struct pollfd waiting[] = { { .fd = fd, .events = event }, { .fd = job->channel } };
+	int timeout_ms = job->patience_ms > 0 ? (int)job->patience_ms : -1, ready;
+	char limit[UNITS_TEXT];
+
+	while ((ready = poll(waiting, ARRAY_LEN(waiting), timeout_ms)) < 0)
 		if (errno != EINTR)
-			return fail(err, ERR_INTERNAL, "cannot wait for the archive: %m");
+			return fail(err, ERR_INTERNAL, "cannot wait for the transfer: %m");
+	if (ready == 0)
+		return fail(err, ERR_UNAVAILABLE, "the transfer stalled for %s; try again",
+			    units_format_duration((uint64_t)job->patience_ms, limit));
 	return waiting[1].revents ? abandoned(err) : 0;
+}
+
+int job_write(const struct job *job, int fd, const void *data, size_t size, const char *what,
+	      struct error *err)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t n = write(fd, (const char *)data + done, size - done);
+
+		if (n < 0 && errno != EAGAIN && errno != EINTR)
+			return fail(err,
+				    errno == ENOSPC || errno == EDQUOT ? ERR_DISK_FULL
+								       : ERR_UNAVAILABLE,
+				    "cannot write %s: %m", what);
+		if (n < 0 && job_await(job, fd, POLLOUT, err) < 0)
+			return -1;
+		done += n > 0 ? (size_t)n : 0;
+	}
+	return 0;
+}
+
+int job_permit(const struct job *job, const char *path, unsigned rights, uint64_t size,
+	       struct error *err)
+{
+	struct file_rights held = file_rules_judge(&job->rules, path);
+	unsigned lacking = rights & ~held.allowed;
+	char limit[UNITS_TEXT];
+
+	if (lacking)
+		return fail(err, ERR_DENIED, "the template's file_rules forbid %s " QUOTED,
+			    lacking & MAY_READ		? "reading"
+			    : lacking & MAY_REMOVE	? "removing"
+			    : held.allowed & MAY_APPEND ? "all but appending to"
+							: "writing",
+			    path);
+	if (size > held.max_size)
+		return fail(err, ERR_DENIED, "the template's file_rules hold " QUOTED " to %s",
+			    path, units_format_size(held.max_size, limit));
+	return 0;
+}
+
+bool job_may_read(const struct job *job, const char *path)
+{
+	return file_rules_judge(&job->rules, path).allowed & MAY_READ;
 }
 
 /* If nobody hears it, the next tick fails. */
@@ -100,8 +165,10 @@ void job_leave_out(struct job *job, const char *path, const char *why)
 	send_notice(job, text);
 }
 
-int job_finish(const struct job *job, struct error *failure)
+int job_finish(struct job *job, struct error *failure)
 {
+	auto_free FileEntry *entry = job->entry;
+	auto_free uint8_t *data = job->data.data;
 	FilesReply reply = FILES_REPLY__INIT;
 	FilesDone done = FILES_DONE__INIT;
 	char text[128];
@@ -120,6 +187,8 @@ int job_finish(const struct job *job, struct error *failure)
 	}
 	done.size = job->size;
 	done.left_out = job->left_out;
+	done.entry = entry;
+	done.data = (ProtobufCBinaryData){ job->data.len, data };
 	reply.kind_case = FILES_REPLY__KIND_DONE;
 	reply.done = &done;
 	return send_reply(job, &reply);

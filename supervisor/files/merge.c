@@ -102,8 +102,9 @@ static int save(struct merge *merge, struct item *item, struct error *err)
 	struct earlier_file *file = item->file;
 	struct files_entry entry = item->entry;
 
-	if (!merge->skipped && writer_open(merge->skipped_fd, FILES_FORMAT__FILES_FORMAT_TAR_GZIP,
-					   &merge->skipped, err) < 0)
+	if (!merge->skipped &&
+	    writer_open(merge->job, merge->skipped_fd, FILES_FORMAT__FILES_FORMAT_TAR_GZIP,
+			&merge->skipped, err) < 0)
 		return -1;
 	/* However many names a file has, its content is saved once. */
 	if (file && file->saved_as) {
@@ -371,10 +372,13 @@ int merge_stream(struct job *job, int root, int fd, int skipped_fd, int64_t sinc
 		since_ns,
 		skipped_fd,
 	};
+	auto_free uint8_t *buffer = job->buffer = malloc(CONTENT_BUFFER);
 	struct reader *reader;
 	uint64_t random;
 	int more;
 
+	if (!buffer)
+		return fail(err, ERR_INTERNAL, "out of memory");
 	if (getrandom(&random, sizeof random, 0) != sizeof random)
 		return fail(err, ERR_INTERNAL, "cannot get random bytes: %m");
 	(void)snprintf(merge.temporary, sizeof merge.temporary, ".cubby-%016" PRIx64, random);

@@ -2,6 +2,8 @@
 
 #include "common/clock.h"
 #include "common/fs.h"
+#include "supervisor/files/children.h"
+#include "supervisor/files/place.h"
 #include "supervisor/files/writer.h"
 
 #include <search.h>
@@ -9,10 +11,12 @@
 
 struct walk {
 	struct job *job;
+	const struct place *start;
 	struct writer *writer; /* NULL while measuring. */
 	bool keeps_links;
-	void *linked; /* The first name of each file that has several. */
-	size_t depth;
+	void *linked;  /* The first name of each file that has several. */
+	bool withheld; /* Inside a folder that the rules keep from being read. */
+	size_t depth, start_length;
 	char path[PATH_MAX + 1 + NAME_MAX];
 };
 
@@ -22,22 +26,12 @@ struct first_name {
 	char path[];
 };
 
-struct child {
-	unsigned char type;
-	char name[];
-};
-
-struct children {
-	struct child **items;
-	size_t count;
-};
-
 static int visit(struct walk *walk, int dir, const char *name, unsigned char type,
 		 struct error *err);
 
 static int leave_out(struct walk *walk, const char *why)
 {
-	if (walk->writer)
+	if (walk->writer && !walk->withheld)
 		job_leave_out(walk->job, walk->path, why);
 	return 0;
 }
@@ -114,8 +108,9 @@ static int visit_file(struct walk *walk, int dir, const char *name, struct error
 	return add_file(walk, &status, fd, err);
 }
 
-static int visit_symlink(struct walk *walk, int dir, const char *name, const struct stat *status,
-			 struct error *err)
+/* Inlined, its buffer would be on the stack once for each level. */
+__attribute__((noinline)) static int visit_symlink(struct walk *walk, int dir, const char *name,
+						   const struct stat *status, struct error *err)
 {
 	char target[PATH_MAX];
 	ssize_t length = readlinkat(dir, name, target, sizeof target - 1);
@@ -127,55 +122,12 @@ static int visit_symlink(struct walk *walk, int dir, const char *name, const str
 		   -1, err);
 }
 
-static void children_done(struct children *children)
-{
-	while (children->count > 0)
-		free(children->items[--children->count]);
-	free(children->items);
-}
-
-static int compare_children(const void *one, const void *other)
-{
-	return strcmp((*(struct child *const *)one)->name, (*(struct child *const *)other)->name);
-}
-
-/* Sorted, so that the same tree gives the same archive. */
-static int list_children(int dir, struct children *children)
-{
-	auto_closedir DIR *listing = fs_list(dir);
-	size_t capacity = 0;
-
-	if (!listing)
-		return -1;
-	for (struct dirent *found; (found = fs_next(listing));) {
-		size_t size = strlen(found->d_name) + 1;
-		struct child *child, **grown = children->items;
-
-		if (children->count == capacity)
-			grown = reallocarray(grown, capacity += capacity + 16, sizeof *grown);
-		if (!grown)
-			return -1;
-		children->items = grown;
-		child = malloc(sizeof *child + size);
-		if (!child)
-			return -1;
-		child->type = found->d_type;
-		memcpy(child->name, found->d_name, size);
-		children->items[children->count++] = child;
-	}
-	if (errno != 0)
-		return -1;
-	if (children->count > 0)
-		qsort(children->items, children->count, sizeof *children->items, compare_children);
-	return 0;
-}
-
 static int visit_children(struct walk *walk, int dir, struct error *err)
 {
-	__attribute__((cleanup(children_done))) struct children children = { 0 };
+	auto_children struct children children = { 0 };
 	size_t length = strlen(walk->path);
 
-	if (list_children(dir, &children) < 0)
+	if (children_list(dir, SIZE_MAX, &children) < 0)
 		return unreadable(walk, err);
 	walk->depth++;
 	for (size_t i = 0; i < children.count; i++) {
@@ -194,16 +146,40 @@ static int visit_children(struct walk *walk, int dir, struct error *err)
 	return 0;
 }
 
+/* Even if it may not be read itself, an earlier rule may open something in it. */
 static int visit_folder(struct walk *walk, int dir, const char *name, const struct stat *status,
-			struct error *err)
+			bool readable, struct error *err)
 {
 	auto_close int fd = fs_open_beneath(dir, name, O_PATH | O_DIRECTORY, 0);
+	bool withheld = walk->withheld;
+	int result;
 
 	if (fd < 0)
 		return unreadable(walk, err);
-	if (add(walk, (struct files_entry){ .kind = ENTRY_FOLDER }, status, -1, err) < 0)
+	if (readable &&
+	    add(walk, (struct files_entry){ .kind = ENTRY_FOLDER }, status, -1, err) < 0)
 		return -1;
-	return visit_children(walk, fd, err);
+	walk->withheld = !readable;
+	result = visit_children(walk, fd, err);
+	walk->withheld = withheld;
+	return result;
+}
+
+enum standing { READABLE, FORBIDDEN, MOUNTED };
+
+/* Rules and mounts go by where the entry really is. Not inlined, like visit_symlink(). */
+__attribute__((noinline)) static enum standing judge(const struct walk *walk)
+{
+	const struct job *job = walk->job;
+	char full[PLACE_MAX + PATH_MAX];
+
+	if (job->rules.count == 0 && job->roots->count == 1)
+		return READABLE;
+	(void)snprintf(full, sizeof full, "%s%s%s", walk->start->full,
+		       walk->start_length > 0 ? "" : "/", walk->path + walk->start_length);
+	if (roots_find(job->roots, full) != walk->start->root)
+		return MOUNTED;
+	return job_may_read(job, roots_show(job->roots, full)) ? READABLE : FORBIDDEN;
 }
 
 /* walk->path names it already. `type` is what the listing said, which saves a call for a file. */
@@ -212,6 +188,7 @@ static int visit(struct walk *walk, int dir, const char *name, unsigned char typ
 {
 	struct stat status = { .st_mode = S_IFREG };
 	bool known = type == DT_REG && walk->writer;
+	enum standing standing;
 
 	if (type != DT_UNKNOWN && job_excludes(walk->job, walk->path, type == DT_DIR))
 		return 0;
@@ -224,8 +201,15 @@ static int visit(struct walk *walk, int dir, const char *name, unsigned char typ
 			    QUOTED
 			    " goes deeper than %d levels or %d bytes; leave it out with --exclude",
 			    walk->path, ENTRY_MAX_DEPTH, PATH_MAX - 1);
+	standing = judge(walk);
+	if (standing == MOUNTED)
+		return leave_out(walk, "it is a mount");
+	if (standing == FORBIDDEN)
+		(void)leave_out(walk, "the template's file_rules forbid reading it");
 	if (S_ISDIR(status.st_mode))
-		return visit_folder(walk, dir, name, &status, err);
+		return visit_folder(walk, dir, name, &status, standing == READABLE, err);
+	if (standing == FORBIDDEN)
+		return job_tick(walk->job, err);
 	if (S_ISLNK(status.st_mode))
 		return visit_symlink(walk, dir, name, &status, err);
 	if (!S_ISREG(status.st_mode))
@@ -235,42 +219,31 @@ static int visit(struct walk *walk, int dir, const char *name, unsigned char typ
 	return walk->writer ? visit_file(walk, dir, name, err) : add_file(walk, &status, -1, err);
 }
 
-/* The caller chose this path, so a link among its folders is followed while it stays inside. */
-static int visit_subpath(struct walk *walk, int root, struct error *err)
+static int walk_tree(struct job *job, const struct place *start, FilesFormat format,
+		     struct writer *writer, struct error *err)
 {
-	char parent[PATH_MAX];
-	const char *name = entry_split(walk->path, parent);
-	auto_close int dir =
-		fs_open(root, parent, O_PATH | O_DIRECTORY, 0, RESOLVE_BENEATH | RESOLVE_NO_XDEV);
-	struct stat status;
-
-	if (dir < 0 || fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-		return errno == ENOENT || errno == ENOTDIR
-			       ? fail(err, ERR_FILE_NOT_FOUND, "the workspace has no " QUOTED,
-				      walk->path)
-			       : fail(err, ERR_INVALID_PATH, QUOTED " leads out of the workspace",
-				      walk->path);
-	if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
-		return fail(err, ERR_INVALID_PATH, QUOTED " is a symbolic link or a special file",
-			    walk->path);
-	for (const char *part = walk->path; part; part = strchr(part + 1, '/'))
-		walk->depth++;
-	return visit(walk, dir, name, DT_UNKNOWN, err);
-}
-
-static int walk_tree(struct job *job, int root, const FilesPack *request, struct writer *writer,
-		     struct error *err)
-{
-	struct walk walk = { job, writer, request->format != FILES_FORMAT__FILES_FORMAT_ZIP };
-	const char *fault = entry_normalise(request->subpath, walk.path);
+	struct walk walk = { job, start, writer, format != FILES_FORMAT__FILES_FORMAT_ZIP };
 	int result;
 
-	if (fault)
-		return fail(err, ERR_INVALID_PATH, QUOTED " %s", request->subpath, fault);
+	/* Entries are named as the caller named their folder, wherever its links lead. */
+	walk.start_length = (size_t)snprintf(walk.path, sizeof walk.path, "%s",
+					     start->asked + (start->asked[0] == '/'));
+	for (const char *part = walk.path; part && *part; part = strchr(part + 1, '/'))
+		walk.depth++;
 	job->size = job->entries = job->names = 0;
-	result = walk.path[0] ? visit_subpath(&walk, root, err) : visit_children(&walk, root, err);
+	result = walk.path[0] ? visit(&walk, start->dir, start->name, DT_UNKNOWN, err)
+			      : visit_children(&walk, start->fd, err);
 	tdestroy(walk.linked, free);
 	return result;
+}
+
+static int find_start(const struct job *job, const char *path, struct place *start,
+		      struct error *err)
+{
+	if (place_find(job, path, PLACE_FOR_ARCHIVE, start, err) < 0 ||
+	    place_permit(job, start, MAY_READ, 0, err) < 0)
+		return -1;
+	return place_expect(start, S_ISDIR(start->status.st_mode) ? S_IFDIR : S_IFREG, err);
 }
 
 /*
@@ -283,17 +256,24 @@ static void await_clock(int64_t since_ns)
 		(void)usleep(200);
 }
 
-int pack_folder(struct job *job, int root, const FilesPack *request, int fd, struct error *err)
+int pack_folder(struct job *job, const FilesPack *request, int fd, struct error *err)
 {
+	auto_free uint8_t *buffer = job->buffer = malloc(CONTENT_BUFFER);
+	auto_place struct place start = NO_PLACE;
 	struct writer *writer;
 	int result;
 
-	if (walk_tree(job, root, request, NULL, err) < 0 ||
-	    writer_open(fd, request->format, &writer, err) < 0)
+	if (!buffer)
+		return fail(err, ERR_INTERNAL, "out of memory");
+	if (find_start(job, request->subpath, &start, err) < 0 ||
+	    walk_tree(job, &start, request->format, NULL, err) < 0 ||
+	    writer_open(job, fd, request->format, &writer, err) < 0)
 		return -1;
 	job->total = job->size;
 	await_clock(request->since_ns);
-	result = walk_tree(job, root, request, writer, err) < 0 ? -1 : writer_finish(writer, err);
+	result = walk_tree(job, &start, request->format, writer, err);
+	if (result == 0)
+		result = writer_finish(writer, err);
 	writer_free(writer);
 	return result;
 }

@@ -4,8 +4,8 @@
 #include "supervisor/files/job.h"
 
 /*
- * Writes what is in `root` to fd. It follows no link and crosses no mount, however the tree changes
- * meanwhile. It measures first, so nothing is written of a tree that is over the job's limits.
+ * Writes what is in the job's workspace to fd. It follows no link and crosses no mount, however the
+ * tree changes meanwhile. It measures first, so nothing is written of a tree that is over the job's
+ * limits.
  */
-int pack_folder(struct job *job, int root, const FilesPack *request, int fd, struct error *err)
-	must_check;
+int pack_folder(struct job *job, const FilesPack *request, int fd, struct error *err) must_check;

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <signal.h>
 
+#define STACK MIB /* Stacks count against a limit on memory, and there may be many. */
+
 /* Blocks are counted from the start. The caller holds number `passed`. */
 struct relay {
 	relay_work *work;
@@ -46,12 +48,17 @@ static void *run(void *argument)
 /* Signals are left to the first thread, whose files their handler removes. */
 static bool start(struct relay *relay)
 {
+	pthread_attr_t attributes;
 	sigset_t all, before;
 	bool started;
 
+	if (pthread_attr_init(&attributes) != 0)
+		return false;
 	(void)sigfillset(&all);
 	(void)pthread_sigmask(SIG_SETMASK, &all, &before);
-	started = pthread_create(&relay->thread, NULL, run, relay) == 0;
+	started = pthread_attr_setstacksize(&attributes, STACK) == 0 &&
+		  pthread_create(&relay->thread, &attributes, run, relay) == 0;
+	(void)pthread_attr_destroy(&attributes);
 	(void)pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return started;
 }

@@ -34,6 +34,25 @@ static int make_again(struct tree *tree, const struct files_entry *entry, int di
 	return errno == EISDIR && entry->kind == ENTRY_FOLDER ? tree_note_folder(tree, entry) : -1;
 }
 
+/* Under different rules, either name of a file would be a way round the other's. */
+static int permit(const struct job *job, const struct files_entry *entry, struct error *err)
+{
+	struct file_rights own, target;
+
+	if (job_permit(job, entry->path, MAY_APPEND, entry->size, err) < 0)
+		return -1;
+	if (entry->kind != ENTRY_HARD_LINK)
+		return 0;
+	own = file_rules_judge(&job->rules, entry->path);
+	target = file_rules_judge(&job->rules, entry->target);
+	if (own.allowed == target.allowed && own.max_size == target.max_size)
+		return 0;
+	return fail(err, ERR_DENIED,
+		    QUOTED " is a hard link to " QUOTED
+			   ", for which the template's file_rules differ; store a copy instead",
+		    entry->path, entry->target);
+}
+
 static int place(struct tree *tree, struct filler *filler, const struct files_entry *entry,
 		 struct content *content, struct error *err)
 {
@@ -59,7 +78,8 @@ static int place_all(struct job *job, struct tree *tree, struct filler *filler, 
 	while ((result = reader_next(reader, &entry, err)) > 0) {
 		struct content content = { job, entry.path, .fd = -1, .rest = reader };
 
-		if ((result = place(tree, filler, &entry, &content, err)) < 0)
+		if ((result = permit(job, &entry, err)) < 0 ||
+		    (result = place(tree, filler, &entry, &content, err)) < 0)
 			break;
 	}
 	reader_free(reader);

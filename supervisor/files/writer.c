@@ -49,13 +49,13 @@ static int library_failed(struct writer *writer, struct error *err)
 	return -1;
 }
 
-static int start(struct writer *writer, int fd, struct error *err)
+static int start(struct writer *writer, const struct job *job, int fd, struct error *err)
 {
 	const struct format *format = &formats[writer->format];
 
 	writer->archive = archive_write_new();
 	writer->header = archive_entry_new();
-	writer->encoder = encoder_new(fd, writer->format);
+	writer->encoder = encoder_new(job, fd, writer->format);
 	if (!writer->archive || !writer->header || !writer->encoder)
 		return fail(err, ERR_INTERNAL, "out of memory");
 	/* With no block size libarchive keeps no buffer, as the encoder has one. */
@@ -67,7 +67,8 @@ static int start(struct writer *writer, int fd, struct error *err)
 	return 0;
 }
 
-int writer_open(int fd, FilesFormat format, struct writer **ret, struct error *err)
+int writer_open(const struct job *job, int fd, FilesFormat format, struct writer **ret,
+		struct error *err)
 {
 	struct writer *writer;
 
@@ -77,7 +78,7 @@ int writer_open(int fd, FilesFormat format, struct writer **ret, struct error *e
 	if (!writer)
 		return fail(err, ERR_INTERNAL, "out of memory");
 	writer->format = format;
-	if (start(writer, fd, err) < 0) {
+	if (start(writer, job, fd, err) < 0) {
 		writer_free(writer);
 		return -1;
 	}

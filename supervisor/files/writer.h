@@ -6,7 +6,8 @@
 struct writer;
 
 /* The caller keeps fd. */
-int writer_open(int fd, FilesFormat format, struct writer **ret, struct error *err) must_check;
+int writer_open(const struct job *job, int fd, FilesFormat format, struct writer **ret,
+		struct error *err) must_check;
 
 /* Only a file's content is read. A zip takes no hard links. */
 int writer_add(struct writer *writer, const struct files_entry *entry, struct content *content,

@@ -106,13 +106,12 @@ static void decode_name(const struct local_header *header, char name[ZIPNAME_SIZ
 bool zipname_read(int fd, uint64_t position, size_t link_size, char name[ZIPNAME_SIZE])
 {
 	/* A name, the extra fields and a link's content take up to 64 KiB each. */
-	static uint8_t bytes[256 * KIB];
-
-	for (size_t window = 256; window <= sizeof bytes; window *= 4) {
+	for (size_t window = 256; window <= 256 * KIB; window *= 4) {
+		auto_free uint8_t *bytes = malloc(window);
 		size_t size = MIN(window, position);
 		const struct local_header *header;
 
-		if (pread(fd, bytes, size, (off_t)(position - size)) != (ssize_t)size)
+		if (!bytes || pread(fd, bytes, size, (off_t)(position - size)) != (ssize_t)size)
 			return false;
 		header = find_header(bytes, size, link_size);
 		if (header) {

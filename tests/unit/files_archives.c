@@ -4,6 +4,7 @@
 #include "supervisor/files/encoder.h"
 #include "supervisor/files/merge.h"
 #include "supervisor/files/pack.h"
+#include "supervisor/files/roots.h"
 #include "supervisor/files/unpack.h"
 #include "supervisor/files/writer.h"
 #include "tests/unit/files_support.h"
@@ -16,16 +17,20 @@
 #define GZIP FILES_FORMAT__FILES_FORMAT_TAR_GZIP
 #define ZIP FILES_FORMAT__FILES_FORMAT_ZIP
 
+static const struct job unheard = { .channel = -1 };
 static struct error err;
 
 static int try_pack(int folder, FilesFormat format, int fd, int64_t since_ns)
 {
 	FilesPack request = FILES_PACK__INIT;
+	struct root workspace = { "/workspace", folder };
+	const struct roots roots = { &workspace, 1 };
 	struct job job = new_job();
 
+	job.roots = &roots;
 	request.format = format;
 	request.since_ns = since_ns;
-	return pack_folder(&job, folder, &request, fd, &err);
+	return pack_folder(&job, &request, fd, &err);
 }
 
 static int pack(int folder, FilesFormat format)
@@ -233,7 +238,7 @@ static void add_member(int fd, const char *text)
 {
 	static const char header[] = "\x1f\x8b\x08\x1c\0\0\0\0\0\3\2\0xxname\0comment";
 	auto_close int plain = memory_file("", 0);
-	struct encoder *encoder = encoder_new(plain, GZIP);
+	struct encoder *encoder = encoder_new(&unheard, plain, GZIP);
 	auto_free uint8_t *bytes = NULL;
 	size_t size;
 
@@ -363,7 +368,7 @@ static void a_merge_distrusts_its_stream(void **state)
 		struct job job = new_job();
 		struct writer *writer;
 
-		assert_int_equal(writer_open(stream, STREAM, &writer, &err), 0);
+		assert_int_equal(writer_open(&unheard, stream, STREAM, &writer, &err), 0);
 		assert_int_equal(writer_add(writer, &rows[i], &nothing, &err), 0);
 		assert_int_equal(writer_finish(writer, &err), 0);
 		writer_free(writer);

@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-typedef int confinement(int folder, struct error *err);
+typedef int confinement(const struct frame_fds *folders, struct error *err);
 
 enum ability {
 	READ_INSIDE = 1 << 0,
@@ -66,7 +66,7 @@ static int abilities_under(confinement *confine)
 
 		if ((confine == confine_to_workspace && geteuid() != 0 &&
 		     unshare(CLONE_NEWUSER) < 0) ||
-		    (confine && confine(folder, &err) < 0))
+		    (confine && confine(&(struct frame_fds){ 1, { folder } }, &err) < 0))
 			_exit(0);
 		/* Not _exit(): the sanitizer's version makes calls of its own. */
 		(void)syscall(SYS_exit_group, try_everything(folder, self));

@@ -1,5 +1,5 @@
+#include "policy/globs.h"
 #include "policy/rules.h"
-#include "supervisor/files/exclude.h"
 #include "tests/unit/files_support.h"
 
 #include <fnmatch.h>
@@ -66,6 +66,11 @@ static void every_accepted_name_stays_beneath_the_root(void **state)
 	}
 }
 
+static bool excludes(const char *glob, const char *path, bool is_folder)
+{
+	return globs_exclude(glob, path, is_folder, charset_utf8());
+}
+
 static void globs_match_like_gitignore(void **state)
 {
 	enum { NO, YES, IF_FOLDER };
@@ -116,9 +121,8 @@ static void globs_match_like_gitignore(void **state)
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(rows); i++)
-		if (exclude_matches(rows[i].glob, rows[i].path, false) !=
-			    (rows[i].matches == YES) ||
-		    exclude_matches(rows[i].glob, rows[i].path, true) != (rows[i].matches != NO))
+		if (excludes(rows[i].glob, rows[i].path, false) != (rows[i].matches == YES) ||
+		    excludes(rows[i].glob, rows[i].path, true) != (rows[i].matches != NO))
 			fail_msg("'%s' on '%s'", rows[i].glob, rows[i].path);
 }
 
@@ -137,7 +141,7 @@ static void anchored_globs_agree_with_fnmatch(void **state)
 		    entry_normalise(name, path) || !path[0])
 			continue;
 		expected = fnmatch(glob + 1, path, FNM_PATHNAME | FNM_LEADING_DIR) == 0;
-		if (exclude_matches(glob, path, false) != expected)
+		if (excludes(glob, path, false) != expected)
 			fail_msg("'%s' on '%s'", glob, path);
 		matched += expected;
 	}
@@ -151,7 +155,7 @@ static void a_glob_of_many_stars_ends(void **state)
 
 	(void)state;
 	memset(path, 'a', sizeof path - 1);
-	assert_false(exclude_matches("**a**a**a**a**a**a**a**a**a**a**a**a**b", path, false));
+	assert_false(excludes("**a**a**a**a**a**a**a**a**a**a**a**a**b", path, false));
 }
 
 static void dos_names_become_utf8(void **state)

@@ -2,18 +2,17 @@
  * The matcher keeps the set of places in the path that the glob so far can reach. It never goes
  * back, so no name that a workload chooses can make it slow.
  */
-#include "supervisor/files/exclude.h"
+#include "policy/globs.h"
 
 #include "common/text.h"
-#include "supervisor/files/charset.h"
 
 #include <fnmatch.h>
-#include <limits.h>
 
 struct match {
 	const char *path;
 	size_t length;
-	bool reached[PATH_MAX];
+	locale_t locale;
+	bool reached[GLOBS_MAX_PATH];
 };
 
 /* A byte that is not UTF-8 counts as a character. */
@@ -62,10 +61,10 @@ static size_t token_length(const char *glob, const char *end)
 	return 1;
 }
 
-static bool in_set(const char *token, size_t size, const char *text)
+static bool in_set(const char *token, size_t size, const char *text, locale_t locale)
 {
 	auto_free char *set = strndup(token, size);
-	locale_t before = uselocale(charset_utf8());
+	locale_t before = uselocale(locale);
 	char character[5] = "";
 	bool found;
 
@@ -75,14 +74,14 @@ static bool in_set(const char *token, size_t size, const char *text)
 	return found;
 }
 
-static bool token_matches(const char *token, size_t size, const char *text)
+static bool token_matches(const char *token, size_t size, const char *text, locale_t locale)
 {
 	size_t escaped = token[0] == '\\' && size > 1;
 
 	if (token[0] == '?')
 		return text[0] != '/';
 	if (token[0] == '[' && size > 1)
-		return in_set(token, size, text);
+		return in_set(token, size, text, locale);
 	return size - escaped == char_length(text) &&
 	       memcmp(token + escaped, text, size - escaped) == 0;
 }
@@ -94,7 +93,7 @@ static bool step(struct match *match, const char *token, size_t size)
 
 	match->reached[match->length] = false;
 	for (size_t i = match->length; i-- > 0;) {
-		if (match->reached[i] && token_matches(token, size, match->path + i))
+		if (match->reached[i] && token_matches(token, size, match->path + i, match->locale))
 			any = match->reached[i + char_length(match->path + i)] = true;
 		match->reached[i] = false;
 	}
@@ -121,7 +120,16 @@ static bool follow(struct match *match, const char *glob, const char *end)
 	return true;
 }
 
-bool exclude_matches(const char *glob, const char *path, bool is_folder)
+static void start(struct match *match, const char *path, locale_t locale)
+{
+	match->path = path;
+	match->length = strlen(path);
+	match->locale = locale;
+	memset(match->reached, 0, match->length + 1);
+	match->reached[0] = true;
+}
+
+bool globs_exclude(const char *glob, const char *path, bool is_folder, locale_t locale)
 {
 	const char *end = glob + strlen(glob);
 	bool folders_only = false;
@@ -129,10 +137,7 @@ bool exclude_matches(const char *glob, const char *path, bool is_folder)
 
 	for (; end > glob && end[-1] == '/'; end--)
 		folders_only = true;
-	match.path = path;
-	match.length = strlen(path);
-	memset(match.reached, 0, match.length + 1);
-	match.reached[0] = true;
+	start(&match, path, locale);
 	if (!memchr(glob, '/', (size_t)(end - glob)))
 		skip_folders(&match);
 	while (glob < end && (glob[0] == '/' || starts_with(glob, "./")))
@@ -143,4 +148,12 @@ bool exclude_matches(const char *glob, const char *path, bool is_folder)
 		if (match.reached[i] && path[i] == '/')
 			return true;
 	return match.reached[match.length] && (is_folder || !folders_only);
+}
+
+bool globs_match(const char *glob, size_t length, const char *path, locale_t locale)
+{
+	struct match match;
+
+	start(&match, path, locale);
+	return follow(&match, glob, glob + length) && match.reached[match.length];
 }
