@@ -383,7 +383,7 @@ static void the_deepest_tree_is_served_and_a_deeper_one_refused(void **state)
 	auto_close int archive = memory_file("", 0);
 
 	(void)state;
-	shell("mkdir -p work/$(yes d | head -n 513 | tr '\\n' /)");
+	shell("mkdir -p work/$(printf d/%.0s $(seq 513))");
 	assert_string_equal(
 		ask_with(REQUEST(PACK, .pack = PART(FilesPack, files_pack, 1, "")), archive),
 		"invalid_path");

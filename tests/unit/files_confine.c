@@ -51,9 +51,12 @@ static int try_everything(int folder, pid_t self)
 	       REACH_PROCESSES * (kill(self, 0) == 0 || forks());
 }
 
-static int abilities_under(confinement *confine)
+static int abilities_with(confinement *confine, bool second_folder)
 {
+	auto_close int first = new_folder("first");
 	auto_close int folder = new_folder("folder");
+	const struct frame_fds folders = { 1 + second_folder,
+					   { second_folder ? first : folder, folder } };
 	int status;
 	pid_t child;
 
@@ -66,7 +69,7 @@ static int abilities_under(confinement *confine)
 
 		if ((confine == confine_to_workspace && geteuid() != 0 &&
 		     unshare(CLONE_NEWUSER) < 0) ||
-		    (confine && confine(&(struct frame_fds){ 1, { folder } }, &err) < 0))
+		    (confine && confine(&folders, &err) < 0))
 			_exit(0);
 		/* Not _exit(): the sanitizer's version makes calls of its own. */
 		(void)syscall(SYS_exit_group, try_everything(folder, self));
@@ -74,6 +77,16 @@ static int abilities_under(confinement *confine)
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_true(WIFEXITED(status));
 	return WEXITSTATUS(status);
+}
+
+static int abilities_under(confinement *confine)
+{
+	return abilities_with(confine, false);
+}
+
+static bool has_landlock(void)
+{
+	return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 2;
 }
 
 static void unconfined_it_can_do_everything(void **state)
@@ -88,11 +101,17 @@ static void the_worker_reaches_only_its_workspace(void **state)
 	assert_int_equal(abilities_under(confine_to_workspace), READ_INSIDE | WRITE_INSIDE);
 }
 
+static void the_worker_cannot_climb_out_of_its_other_folders(void **state)
+{
+	(void)state;
+	if (!has_landlock())
+		skip();
+	assert_int_equal(abilities_with(confine_to_workspace, true), READ_INSIDE | WRITE_INSIDE);
+}
+
 static void on_the_host_it_reaches_only_its_folder(void **state)
 {
-	long version =
-		syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-	int unguarded = version >= 2 ? 0 : WRITE_INSIDE | READ_OUTSIDE | WRITE_OUTSIDE;
+	int unguarded = has_landlock() ? 0 : WRITE_INSIDE | READ_OUTSIDE | WRITE_OUTSIDE;
 
 	(void)state;
 	assert_int_equal(abilities_under(confine_to_source), READ_INSIDE | unguarded);
@@ -105,6 +124,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		scratch_test(unconfined_it_can_do_everything),
 		scratch_test(the_worker_reaches_only_its_workspace),
+		scratch_test(the_worker_cannot_climb_out_of_its_other_folders),
 		scratch_test(on_the_host_it_reaches_only_its_folder),
 	};
 
