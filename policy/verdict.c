@@ -5,8 +5,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#define RULE_TEXT (HOST_TEXT + 2)
-
 /* Hosts */
 
 bool host_parse_port(const char *text, size_t length, uint16_t *ret)
@@ -209,6 +207,44 @@ struct verdict verdict_decide(const Rules *rules, const struct question *questio
 				 rule };
 }
 
+static bool only_denies(const Rules *rules)
+{
+	return rules->n_allow + rules->n_allow_cidrs + rules->n_host_ports == 0 &&
+	       rules->n_deny + rules->n_deny_cidrs > 0;
+}
+
+struct verdict verdict_decide_narrowed(const Rules *rules, const Rules *narrowing,
+				       const struct question *question)
+{
+	struct verdict wide = verdict_decide(rules, question), narrow;
+	Rules own;
+
+	if (!wide.allowed || !narrowing)
+		return wide;
+	/* Where an address leads is a fact about the host, which only the policy states. */
+	own = *narrowing;
+	own.nat64 = rules->nat64;
+	own.n_nat64 = rules->n_nat64;
+	narrow = verdict_decide(&own, question);
+	if (narrow.allowed || (only_denies(&own) && !narrow.name_rule && !narrow.range))
+		return wide;
+	narrow.narrowed = true;
+	return narrow;
+}
+
+/* No rule is exactly "*.name", so only the wildcards at or above the name match that. */
+bool verdict_covers(const Rules *rules, const NameRule *rule)
+{
+	const struct rule_list allow = { rules->allow, rules->n_allow, false };
+	struct question question = { .port = (uint16_t)rule->port };
+	NameRule portless = *rule;
+	char text[RULE_TEXT];
+
+	portless.port = 0;
+	question.name = verdict_format_rule(&portless, text);
+	return match_name(&allow, &question, true) != NULL;
+}
+
 bool verdict_is_public(const Rules *rules, const struct address *address)
 {
 	struct address inner = address_unwrap(rules, address);
@@ -238,6 +274,11 @@ static const char *format_rule(const char *name, NameRule__Kind kind, uint32_t p
 	return text;
 }
 
+const char *verdict_format_rule(const NameRule *rule, char text[RULE_TEXT])
+{
+	return format_rule(rule->name, rule->kind, rule->port, text);
+}
+
 static printf_like(2, 3) const char *say(char text[EXPLANATION_TEXT], const char *format, ...)
 {
 	va_list args;
@@ -248,19 +289,23 @@ static printf_like(2, 3) const char *say(char text[EXPLANATION_TEXT], const char
 	return text;
 }
 
+static const char *format_decider(const struct verdict *verdict, char text[RULE_TEXT])
+{
+	struct block block;
+
+	if (verdict->name_rule)
+		return verdict_format_rule(verdict->name_rule, text);
+	block = block_from_range(verdict->range);
+	return block_format(&block, text);
+}
+
 static const char *cite(const Rules *rules, const struct verdict *verdict,
 			char text[EXPLANATION_TEXT])
 {
 	const NameRule *rule = verdict->name_rule;
 	char entry[RULE_TEXT];
 
-	if (rule) {
-		(void)format_rule(rule->name, rule->kind, rule->port, entry);
-	} else {
-		struct block block = block_from_range(verdict->range);
-
-		(void)block_format(&block, entry);
-	}
+	(void)format_decider(verdict, entry);
 	return say(
 		text, "%s by `%s%s: [\"%s\"]` in the network of spec %s, on line %u of the policy",
 		verdict->allowed ? "allowed" : "denied", verdict->allowed ? "allow" : "deny",
@@ -299,11 +344,38 @@ static const char *advise_range(const Rules *rules, const struct question *quest
 		   rules->spec);
 }
 
+#define NARROWED "the rules set with `cubby network`"
+#define LACK(option) "not allowed by " NARROWED "; set them again with `" option "`, or `--reset`"
+
+static const char *explain_narrowed(const Rules *rules, const struct question *question,
+				    const struct verdict *verdict, char text[EXPLANATION_TEXT])
+{
+	char entry[RULE_TEXT];
+	struct address address;
+
+	if (verdict->name_rule || verdict->range)
+		return say(text, "denied by `--deny%s %s` in " NARROWED "; `--reset` removes them",
+			   verdict->range ? "-cidr" : "", format_decider(verdict, entry));
+	if (verdict->reason == REFUSED_HOST_PORT)
+		return question->port ? say(text, LACK("--host-port %u"), question->port)
+				      : say(text, LACK("--host-port PORT"));
+	if (verdict->reason == REFUSED_UNLISTED && question->name)
+		return say(
+			text, LACK("--allow %s"),
+			format_rule(question->name, NAME_RULE__KIND__EXACT, question->port, entry));
+	if (!question->address)
+		return say(text, "not allowed by " NARROWED);
+	address = address_unwrap(rules, question->address);
+	return say(text, LACK("--allow-cidr %s"), address_format(&address, entry));
+}
+
 const char *verdict_explain(const Rules *rules, const struct question *question,
 			    const struct verdict *verdict, char text[EXPLANATION_TEXT])
 {
 	char entry[RULE_TEXT];
 
+	if (verdict->narrowed)
+		return explain_narrowed(rules, question, verdict, text);
 	if (verdict->name_rule || verdict->range)
 		return cite(rules, verdict, text);
 	if (verdict->reason == ALLOWED_HOST_PORT)

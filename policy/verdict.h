@@ -52,6 +52,7 @@ struct verdict {
 	enum reason reason;
 	const NameRule *name_rule; /* Whichever decided, if any. */
 	const Range *range;
+	bool narrowed; /* The spec allows it, and a narrowing refuses. */
 };
 
 /*
@@ -68,11 +69,25 @@ struct verdict {
  */
 struct verdict verdict_decide(const Rules *rules, const struct question *question);
 
+/*
+ * The same, where a narrowing, or NULL, must allow it too. So whatever that holds, it cannot widen.
+ * One that only denies leaves the rest to the spec.
+ */
+struct verdict verdict_decide_narrowed(const Rules *rules, const Rules *narrowing,
+				       const struct question *question);
+
+/* Whether one entry of `allow` matches all that this one does. */
+bool verdict_covers(const Rules *rules, const NameRule *rule);
+
 /* Whether the address is public: global unicast once unwrapped. The host may still own it. */
 bool verdict_is_public(const Rules *rules, const struct address *address);
 
 /* Whether the address is refused whatever the name and the port. */
 bool verdict_is_closed(const Rules *rules, const struct address *address);
+
+/* As it is written. */
+#define RULE_TEXT (HOST_TEXT + 2)
+const char *verdict_format_rule(const NameRule *rule, char text[RULE_TEXT]);
 
 /*
  * One line, without the destination: the deciding rule and its line in the policy, or the line to

@@ -12,14 +12,21 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-/* Set once, before any part starts. */
+/* Set before any part starts. The narrowing changes only between turns. */
 extern struct broker {
 	const Rules *rules;
+	const Rules *narrowing; /* NULL for none. */
 	const Uplink *uplink;
+	uint64_t relayed[2];  /* Bytes sent and received, since the keeper was last told. */
 	struct frame_fds fds; /* By EgressDescriptor. */
 } broker;
 
 #define BROKER_FD(name) (broker.fds.fd[EGRESS_DESCRIPTOR__##name])
+
+static inline struct verdict broker_decide(const struct question *question)
+{
+	return verdict_decide_narrowed(broker.rules, broker.narrowing, question);
+}
 
 /* loop.c */
 
@@ -38,6 +45,16 @@ static inline int64_t earlier(int64_t a, int64_t b)
 {
 	return a < b ? a : b;
 }
+
+/* keeper.c: the channel to the keeper. */
+int keeper_open(const EgressSetup *setup) must_check;
+void keeper_tell(const EgressEvent *event);
+/* Gets the host's resolv.conf, if it has one. False if the keeper is ending, and does not answer.
+ */
+bool keeper_ask_resolvers(struct frame_fds *ret_file) must_check;
+/* Puts in force a narrowing that has come. */
+void keeper_narrow(void);
+void keeper_report_traffic(void);
 
 /* endpoint.c */
 
@@ -92,8 +109,11 @@ int flows_open(void) must_check;
  */
 void flows_drain(void);
 bool flows_drained(void);
+/* Resets those that the rules no longer allow. */
+void flows_review(void);
 
 /* Each does what is due, and returns when it next needs a turn. */
+int64_t keeper_tick(void);
 int64_t journal_tick(void);
 int64_t resolver_tick(void);
 int64_t flows_tick(void);

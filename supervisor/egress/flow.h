@@ -5,6 +5,7 @@
 #pragma once
 
 #include "supervisor/egress/broker.h"
+#include "supervisor/egress/greeting.h"
 #include "supervisor/egress/packet.h"
 
 #include <sys/queue.h>
@@ -47,7 +48,13 @@ struct flow {
 
 	char name[NAME_SIZE]; /* By which it was allowed; may be empty. */
 	bool host_owns, to_host_port, proxied;
+	bool revoked; /* It was refused while it waited for the proxy's address. */
 	enum scrutiny scrutiny;
+
+	/* What the client's first bytes were, for when the rules change. */
+	enum greeting greeting;
+	char asked[NAME_SIZE]; /* With GREETING_NAMED; empty for an address. */
+	bool unheld;	       /* They went on with no scrutiny. */
 	struct opening *opening;
 	unsigned attempt; /* Of dialling; later, of waiting to pass a reset on. */
 };
@@ -64,6 +71,10 @@ void admission_datagram(const struct packet *packet);
 void admission_note(const struct flow *flow, const char *outcome, const char *reason);
 /* Looks at flow->opening, and releases what may go. False if the flow must be reset. */
 bool admission_opening(struct flow *flow, bool at_eof);
+/* Where nothing is held for scrutiny, notes what the first bytes are, if one look can tell. */
+void admission_glance(struct flow *flow);
+/* Judges it again, as a new one with the same first bytes would be. False if it must be reset. */
+bool admission_review(struct flow *flow);
 
 /* dial.c */
 void dial_start(struct flow *flow);
@@ -78,6 +89,8 @@ void proxy_read_reply(struct flow *flow, bool hung_up);
 
 /* stream.c */
 void stream_start(struct flow *flow);
+/* Holds the first bytes back, if they need scrutiny and are still to come. */
+int stream_hold_opening(struct flow *flow) must_check;
 void stream_timeout(struct flow *flow);
 void stream_stop(struct flow *flow);
 int64_t stream_tick(void);

@@ -219,6 +219,28 @@ int flows_open(void)
 	return loop_watch(&listener, EPOLLIN);
 }
 
+static void cut_off(struct flow *flow)
+{
+	if (flow->state == FLOW_OPEN) {
+		flow_end(flow, false);
+	} else if (flow->ends[OUTER].watch.fd >= 0) {
+		flow_answer(flow, SYN_RESET);
+	} else {
+		/* A look-up of the proxy refers to it, and ends it when that is answered. */
+		flow->revoked = true;
+		send_back(&flow->syn, SYN_RESET);
+	}
+}
+
+void flows_review(void)
+{
+	for (struct flow *flow = flows; flow < flows + n_used; flow++)
+		if (flow->state != FLOW_FREE && !flow->revoked &&
+		    (!admission_review(flow) ||
+		     (flow->state == FLOW_OPEN && stream_hold_opening(flow) < 0)))
+			cut_off(flow);
+}
+
 void flows_drain(void)
 {
 	drain_began = deadline_in(0);

@@ -22,7 +22,6 @@ static struct kind {
 static size_t n_kinds, n_by_class[2];
 static int64_t window_end = NO_DEADLINE;
 
-/* With no keeper to record decisions, none may be made. */
 static void send_count(struct kind *kind)
 {
 	AuditRecord entry = AUDIT_RECORD__INIT;
@@ -35,8 +34,8 @@ static void send_count(struct kind *kind)
 	entry.reason = kind->reason;
 	entry.count = kind->unsent;
 	event.decision = &entry;
-	if (kind->unsent > 0 && frame_send(CHANNEL_FD, &event.base, NULL, NO_DEADLINE) < 0)
-		_exit(1);
+	if (kind->unsent > 0)
+		keeper_tell(&event);
 	kind->unsent = 0;
 }
 

@@ -52,7 +52,7 @@ static void answer_vetted(const struct lookup *lookup, const uint8_t *upstream, 
 	for (size_t i = 0; i < count; i++) {
 		struct address address = addresses[i];
 		struct question question = { name, &address, 0, host_owns(&address) };
-		struct verdict verdict = verdict_decide(broker.rules, &question);
+		struct verdict verdict = broker_decide(&question);
 
 		if (!verdict.allowed) {
 			journal_verdict("resolve", &question, &verdict);
@@ -122,7 +122,7 @@ static void ask_upstream(const struct lookup *lookup)
 static void judge(const struct lookup *lookup)
 {
 	struct question question = { lookup->query.name };
-	struct verdict verdict = verdict_decide(broker.rules, &question);
+	struct verdict verdict = broker_decide(&question);
 
 	journal_verdict("resolve", &question, &verdict);
 	if (!verdict.allowed)

@@ -64,16 +64,8 @@ static int confine(struct error *err)
 	return allowlist_load(allowed, ARRAY_LEN(allowed), err);
 }
 
-static void keeper_is_ending(struct watch *watch, uint32_t events)
-{
-	(void)events;
-	loop_unwatch(watch);
-	flows_drain();
-}
-
 static int start(struct error *err)
 {
-	static struct watch keeper = { CHANNEL_FD, keeper_is_ending };
 	static const Uplink direct = UPLINK__INIT;
 	const EgressSetup *setup = frame_receive(CHANNEL_FD, &egress_setup__descriptor, MAX_SETUP,
 						 &broker.fds, NO_DEADLINE);
@@ -82,7 +74,7 @@ static int start(struct error *err)
 		_exit(2);
 	broker.rules = rules__unpack(NULL, setup->rules.len, setup->rules.data);
 	broker.uplink = setup->uplink ? setup->uplink : &direct;
-	if (!broker.rules || loop_open() < 0 || loop_watch(&keeper, EPOLLRDHUP) < 0 ||
+	if (!broker.rules || loop_open() < 0 || keeper_open(setup) < 0 ||
 	    pins_open(BROKER_FD(MEMORY)) < 0 || host_network_open() < 0 || nameserver_open() < 0 ||
 	    flows_open() < 0)
 		return fail(err, ERR_INTERNAL, "cannot start its broker: %m");
@@ -101,14 +93,18 @@ int main(void)
 		return 1;
 	}
 	for (;;) {
-		int64_t next = resolver_tick();
+		int64_t next;
 
+		keeper_narrow();
+		next = resolver_tick();
 		next = earlier(next, flows_tick());
 		next = earlier(next, journal_tick());
+		next = earlier(next, keeper_tick());
 		if (flows_drained())
 			break;
 		loop_turn(next);
 	}
 	journal_flush();
+	keeper_report_traffic();
 	return 0;
 }

@@ -27,6 +27,10 @@ static void give_up(struct flow *flow, const char *reason)
 
 static void dial_known(struct flow *flow)
 {
+	if (flow->revoked) {
+		flow_end(flow, false);
+		return;
+	}
 	if (flow->attempt < n_known && flow->attempt < 4) {
 		dial_address(flow, &known[(preferred + flow->attempt) % n_known],
 			     (uint16_t)broker.uplink->proxy->port);

@@ -60,24 +60,17 @@ static int use_servers(const struct address *addresses, size_t count)
 	return ares_set_servers_ports(channel, nodes);
 }
 
-/* This root is empty, so the keeper opens the file. A keeper that is ending no longer answers. */
+/* This root is empty, so the keeper opens the file. */
 void resolver_refresh(void)
 {
 	static struct address current[MAX_SERVERS];
 	static char text[16 * KIB];
 	struct address found[MAX_SERVERS] = { address_from_ipv4((uint8_t[]){ 127, 0, 0, 1 }) };
 	auto_fds struct frame_fds file = { 0 };
-	auto_message EgressSetup *answer = NULL;
-	EgressEvent ask = EGRESS_EVENT__INIT;
 	ssize_t size;
 	size_t count;
 
-	ask.needs_resolvers = true;
-	if (broker.uplink->n_resolvers == 0 &&
-	    frame_send(CHANNEL_FD, &ask.base, NULL, NO_DEADLINE) == 0)
-		answer =
-			frame_receive(CHANNEL_FD, &egress_setup__descriptor, 0, &file, NO_DEADLINE);
-	if (!answer)
+	if (broker.uplink->n_resolvers > 0 || !keeper_ask_resolvers(&file))
 		return;
 	size = file.count > 0 ? pread(file.fd[0], text, sizeof text, 0) : 0;
 	count = dns_parse_resolvers(text, size > 0 ? (size_t)size : 0, found, MAX_SERVERS);

@@ -4,8 +4,6 @@
  */
 #include "supervisor/egress/flow.h"
 
-#include "supervisor/egress/greeting.h"
-
 #include <fcntl.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -133,6 +131,11 @@ static ssize_t carry_urgent_byte(struct end *end)
 	return recv(fd, &byte, 1, 0);
 }
 
+static bool is_unopened(const struct flow *flow)
+{
+	return !flow->opening && !flow->unheld && flow->greeting < GREETING_OTHER;
+}
+
 static ssize_t fill(struct end *end, size_t limit)
 {
 	ssize_t got;
@@ -141,6 +144,8 @@ static ssize_t fill(struct end *end, size_t limit)
 		return -1;
 	if (side_of(end) == INNER && end->flow->opening)
 		return fill_from_opening(end, limit);
+	if (side_of(end) == INNER && end->readable && is_unopened(end->flow))
+		admission_glance(end->flow);
 	while (end->readable) {
 		got = splice(end->watch.fd, NULL, end->pipe[1], NULL, limit, SPLICE_F_NONBLOCK);
 		if (got > 0 || (got < 0 && !end->urgent) || sockatmark(end->watch.fd) != 1)
@@ -209,6 +214,7 @@ static bool flush(struct end *end)
 		if (sent <= 0)
 			return false;
 		end->piped -= (size_t)sent;
+		broker.relayed[side_of(end)] += (size_t)sent;
 		end->flow->attempt = 0;
 		if (side_of(end) == INNER)
 			last_upload = deadline_in(0);
@@ -259,15 +265,23 @@ static void stream_ready(struct watch *watch, uint32_t events)
 		pass_reset_on(end->flow);
 }
 
+int stream_hold_opening(struct flow *flow)
+{
+	if (flow->scrutiny == ANY_NAME || !is_unopened(flow))
+		return 0;
+	flow->opening = malloc(sizeof *flow->opening + GREETING_MAX);
+	if (!flow->opening)
+		return -1;
+	*flow->opening = (struct opening){ 0 };
+	return 0;
+}
+
 void stream_start(struct flow *flow)
 {
 	struct end *outer = &flow->ends[OUTER];
 
 	flow->ends[INNER].watch.ready = outer->watch.ready = stream_ready;
-	if (flow->scrutiny != ANY_NAME &&
-	    (flow->opening = malloc(sizeof *flow->opening + GREETING_MAX)))
-		*flow->opening = (struct opening){ 0 };
-	if ((flow->scrutiny != ANY_NAME && !flow->opening) ||
+	if (stream_hold_opening(flow) < 0 ||
 	    loop_watch(&flow->ends[INNER].watch, FLOW_EVENTS) < 0) {
 		flow_end(flow, false);
 		return;

@@ -1,0 +1,239 @@
+/*
+ * The broker holds a connection to the spec's rules as well, so nothing here guards the spec. The
+ * check against it is there to tell a tenant at once that an entry would not do what it says.
+ */
+#include "policy/narrowing.h"
+
+#include "policy/entries.h"
+#include "proto/frame.h"
+
+#define QUOTED "'%.100s'"
+
+/* One entry of any list, and what it points to. */
+struct slot {
+	NameRule rule;
+	Range range;
+	char name[NAME_SIZE];
+	struct address first;
+};
+
+struct draft {
+	size_t used;
+	NameRule *rules[NARROWING_MAX_RULES];
+	Range *ranges[NARROWING_MAX_RULES];
+	struct slot slots[];
+};
+
+/* What the spec covers */
+
+static bool is_before(const struct address *a, const struct address *b)
+{
+	return memcmp(a->bytes, b->bytes, sizeof a->bytes) < 0;
+}
+
+/* The first address after this one whose scope may differ. A public address always has one. */
+static struct address next_edge(const struct address *address)
+{
+	struct address nearest, edges[2];
+	const struct block *special;
+
+	memset(nearest.bytes, 0xff, sizeof nearest.bytes);
+	for (size_t i = 0; (special = address_special_block(i)); i++) {
+		edges[0] = special->first;
+		for (int n = block_end(special, &edges[1]) ? 2 : 1; n-- > 0;)
+			if (is_before(address, &edges[n]) && is_before(&edges[n], &nearest))
+				nearest = edges[n];
+	}
+	return nearest;
+}
+
+static bool find_block(const Rules *spec, const struct address *address, struct block *ret)
+{
+	for (size_t i = 0; i < spec->n_allow_cidrs; i++) {
+		*ret = block_from_range(spec->allow_cidrs[i]);
+		if (block_contains(ret, address))
+			return true;
+	}
+	return false;
+}
+
+/* Walks the range, since several of the spec's entries may cover it between them. */
+static bool covers_range(const Rules *spec, const Range *range)
+{
+	struct block wanted = block_from_range(range), found;
+	struct address at = wanted.first;
+	NameRule any = NAME_RULE__INIT;
+
+	any.kind = NAME_RULE__KIND__ANY;
+	while (block_contains(&wanted, &at)) {
+		if (find_block(spec, &at, &found)) {
+			if (!block_end(&found, &at))
+				break;
+		} else if (address_scope(&at) == SCOPE_PUBLIC && verdict_covers(spec, &any)) {
+			at = next_edge(&at);
+		} else {
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool covers_port(const Rules *spec, uint32_t port)
+{
+	for (size_t i = 0; i < spec->n_host_ports; i++)
+		if (spec->host_ports[i] == port)
+			return true;
+	return false;
+}
+
+#define BEYOND " is more than the sandbox's spec allows; `cubby network SANDBOX` shows what it does"
+
+/* Compiling. Where `spec` is NULL the entries are denials, which need no cover. */
+
+static int add_names(struct draft *draft, char **texts, size_t count, const Rules *spec,
+		     struct error *err)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct slot *slot = &draft->slots[draft->used];
+		struct error fault;
+
+		name_rule__init(&slot->rule);
+		draft->rules[draft->used++] = &slot->rule;
+		if (entry_parse_name(spec ? "allow" : "deny", texts[i], &slot->rule, slot->name,
+				     &fault) < 0)
+			return fail(err, fault.code, QUOTED " %s", texts[i], fault.message);
+		if (spec && !verdict_covers(spec, &slot->rule))
+			return fail(err, ERR_DENIED, QUOTED BEYOND, texts[i]);
+	}
+	return 0;
+}
+
+static int add_ranges(struct draft *draft, char **texts, size_t count, const Rules *spec,
+		      struct error *err)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct slot *slot = &draft->slots[draft->used];
+		struct error fault;
+
+		range__init(&slot->range);
+		draft->ranges[draft->used++] = &slot->range;
+		if (entry_parse_range(spec ? "allow" : "deny", texts[i], &slot->range, &slot->first,
+				      &fault) < 0)
+			return fail(err, fault.code, QUOTED " %s", texts[i], fault.message);
+		if (spec && !covers_range(spec, &slot->range))
+			return fail(err, ERR_DENIED, QUOTED BEYOND, texts[i]);
+	}
+	return 0;
+}
+
+static int check_ports(const NetworkRules *written, const Rules *spec, struct error *err)
+{
+	for (size_t i = 0; i < written->n_host_ports; i++) {
+		uint32_t port = written->host_ports[i];
+
+		if (port < 1 || port > UINT16_MAX)
+			return fail(err, ERR_INVALID_ARGUMENT,
+				    "a host port must be from 1 to 65535, not %u", port);
+		if (!covers_port(spec, port))
+			return fail(err, ERR_DENIED, "the host port %u" BEYOND, port);
+	}
+	return 0;
+}
+
+/* The lists lie one after another in the draft. */
+static int pack(struct draft *draft, const NetworkRules *written, ProtobufCBinaryData *ret,
+		struct error *err)
+{
+	Rules rules = RULES__INIT;
+	uint8_t *packed;
+
+	rules.spec = "(narrowed)"; /* Rules that close the network must not pack to nothing. */
+	rules.n_allow = written->n_allow;
+	rules.n_deny = written->n_deny;
+	rules.n_allow_cidrs = written->n_allow_cidrs;
+	rules.n_deny_cidrs = written->n_deny_cidrs;
+	rules.n_host_ports = written->n_host_ports;
+	rules.allow = draft->rules;
+	rules.deny = rules.allow + rules.n_allow;
+	rules.allow_cidrs = draft->ranges + rules.n_allow + rules.n_deny;
+	rules.deny_cidrs = rules.allow_cidrs + rules.n_allow_cidrs;
+	rules.host_ports = written->host_ports;
+	entry_sort(&rules);
+	packed = malloc(rules__get_packed_size(&rules));
+	if (!packed)
+		return fail(err, ERR_UNAVAILABLE, "out of memory; try again");
+	*ret = (ProtobufCBinaryData){ rules__pack(&rules, packed), packed };
+	return 0;
+}
+
+int narrowing_compile(const NetworkRules *written, const Rules *spec, ProtobufCBinaryData *ret,
+		      struct error *err)
+{
+	static const Rules no_network = RULES__INIT;
+	size_t count = written->n_allow + written->n_deny + written->n_allow_cidrs +
+		       written->n_deny_cidrs + written->n_host_ports;
+	auto_free struct draft *draft = NULL;
+
+	if (count > NARROWING_MAX_RULES)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "these are %zu rules; give at most %d, with wildcards or wider ranges",
+			    count, NARROWING_MAX_RULES);
+	draft = calloc(1, sizeof *draft + count * sizeof *draft->slots);
+	if (!draft)
+		return fail(err, ERR_UNAVAILABLE, "out of memory; try again");
+	spec = spec ? spec : &no_network;
+	if (add_names(draft, written->allow, written->n_allow, spec, err) < 0 ||
+	    add_names(draft, written->deny, written->n_deny, NULL, err) < 0 ||
+	    add_ranges(draft, written->allow_cidrs, written->n_allow_cidrs, spec, err) < 0 ||
+	    add_ranges(draft, written->deny_cidrs, written->n_deny_cidrs, NULL, err) < 0 ||
+	    check_ports(written, spec, err) < 0)
+		return -1;
+	return pack(draft, written, ret, err);
+}
+
+/* Describing */
+
+/* One of `rules` and `ranges` has the entries. *ret_count is always what there is to free. */
+static bool describe_list(NameRule **rules, Range **ranges, size_t count, char ***ret,
+			  size_t *ret_count)
+{
+	*ret = calloc(count + 1, sizeof **ret);
+	for (size_t i = 0; *ret && i < count; i++) {
+		char text[RULE_TEXT];
+
+		if (rules) {
+			(void)verdict_format_rule(rules[i], text);
+		} else {
+			struct block block = block_from_range(ranges[i]);
+
+			(void)block_format(&block, text);
+		}
+		(*ret)[i] = strdup(text);
+		if (!(*ret)[i])
+			return false;
+		++*ret_count;
+	}
+	return *ret != NULL;
+}
+
+NetworkRules *narrowing_describe(const Rules *rules)
+{
+	NetworkRules *shown = malloc(sizeof *shown);
+
+	if (!shown)
+		return NULL;
+	network_rules__init(shown);
+	shown->host_ports = calloc(rules->n_host_ports + 1, sizeof *shown->host_ports);
+	for (; shown->host_ports && shown->n_host_ports < rules->n_host_ports;
+	     shown->n_host_ports++)
+		shown->host_ports[shown->n_host_ports] = rules->host_ports[shown->n_host_ports];
+	if (!shown->host_ports ||
+	    !describe_list(rules->allow, NULL, rules->n_allow, &shown->allow, &shown->n_allow) ||
+	    !describe_list(rules->deny, NULL, rules->n_deny, &shown->deny, &shown->n_deny) ||
+	    !describe_list(NULL, rules->allow_cidrs, rules->n_allow_cidrs, &shown->allow_cidrs,
+			   &shown->n_allow_cidrs) ||
+	    !describe_list(NULL, rules->deny_cidrs, rules->n_deny_cidrs, &shown->deny_cidrs,
+			   &shown->n_deny_cidrs))
+		frame_message_free(&shown);
+	return shown;
+}
