@@ -26,6 +26,8 @@ static void check_template(const Policy *policy, const Template *template)
 		assert(rule_variable_ok(template->variables[i]->name));
 	for (size_t i = 0; i < template->n_layout; i++)
 		assert(rule_relative_ok(template->layout[i]));
+	for (size_t i = 0; i < template->n_file_rules; i++)
+		assert(rule_pattern_ok(template->file_rules[i]->path));
 	for (size_t i = 0; i < template->n_read_only; i++)
 		assert(rule_relative_ok(template->read_only[i]) &&
 		       !strchr(template->read_only[i], '/'));
@@ -69,6 +71,15 @@ static void check_policy(struct arena *arena, const Policy *model)
 		check_network(arena, policy->networks[i]);
 }
 
+static void read_as_template(struct arena *arena, const uint8_t *data, size_t size)
+{
+	struct source source = { arena, "template", (const char *)data, size };
+	const Template *template = model_read_template(&source, "t");
+
+	assert((template != NULL) == (source.n_problems == 0));
+	assert(!template || (rule_name_ok(template->spec) && rule_name_ok(template->environment)));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	auto_arena struct arena arena = { 0 };
@@ -85,5 +96,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		assert(messages[i] == '\n' || (unsigned char)messages[i] >= ' ');
 	if (policy)
 		check_policy(&arena, policy);
+	read_as_template(&arena, data, size);
 	return 0;
 }

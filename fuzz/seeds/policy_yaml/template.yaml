@@ -1,0 +1,14 @@
+description: Reports
+spec: small
+environment: host
+env:
+  TZ: UTC
+  REGION: {default: eu, configurable: true}
+file_roots: [workspace, tmp]
+file_rules:
+  - {path: "logs/**", allow: [read, append], max_size: 10MiB}
+  - path: /tmp/secret
+    allow: []
+concurrency: parallel
+mounts:
+  - {folder: models, target: /models, writable: true}
