@@ -193,27 +193,30 @@ int narrowing_compile(const NetworkRules *written, const Rules *spec, ProtobufCB
 
 /* Describing */
 
-/* One of `rules` and `ranges` has the entries. *ret_count is always what there is to free. */
-static bool describe_list(NameRule **rules, Range **ranges, size_t count, char ***ret,
-			  size_t *ret_count)
+static char *describe_name(const void *list, size_t index)
 {
-	*ret = calloc(count + 1, sizeof **ret);
-	for (size_t i = 0; *ret && i < count; i++) {
-		char text[RULE_TEXT];
+	char text[RULE_TEXT];
 
-		if (rules) {
-			(void)verdict_format_rule(rules[i], text);
-		} else {
-			struct block block = block_from_range(ranges[i]);
+	return strdup(verdict_format_rule(((NameRule *const *)list)[index], text));
+}
 
-			(void)block_format(&block, text);
-		}
-		(*ret)[i] = strdup(text);
-		if (!(*ret)[i])
-			return false;
+static char *describe_range(const void *list, size_t index)
+{
+	struct block block = block_from_range(((Range *const *)list)[index]);
+	char text[BLOCK_TEXT];
+
+	return strdup(block_format(&block, text));
+}
+
+/* After a failure too, *ret_count is how many there are to free. */
+static bool describe_list(char *(*describe)(const void *list, size_t index), const void *list,
+			  size_t count, char ***ret, size_t *ret_count)
+{
+	char **texts = *ret = calloc(count + 1, sizeof *texts);
+
+	while (texts && *ret_count < count && (texts[*ret_count] = describe(list, *ret_count)))
 		++*ret_count;
-	}
-	return *ret != NULL;
+	return texts && *ret_count == count;
 }
 
 NetworkRules *narrowing_describe(const Rules *rules)
@@ -228,12 +231,14 @@ NetworkRules *narrowing_describe(const Rules *rules)
 	     shown->n_host_ports++)
 		shown->host_ports[shown->n_host_ports] = rules->host_ports[shown->n_host_ports];
 	if (!shown->host_ports ||
-	    !describe_list(rules->allow, NULL, rules->n_allow, &shown->allow, &shown->n_allow) ||
-	    !describe_list(rules->deny, NULL, rules->n_deny, &shown->deny, &shown->n_deny) ||
-	    !describe_list(NULL, rules->allow_cidrs, rules->n_allow_cidrs, &shown->allow_cidrs,
-			   &shown->n_allow_cidrs) ||
-	    !describe_list(NULL, rules->deny_cidrs, rules->n_deny_cidrs, &shown->deny_cidrs,
-			   &shown->n_deny_cidrs))
+	    !describe_list(describe_name, rules->allow, rules->n_allow, &shown->allow,
+			   &shown->n_allow) ||
+	    !describe_list(describe_name, rules->deny, rules->n_deny, &shown->deny,
+			   &shown->n_deny) ||
+	    !describe_list(describe_range, rules->allow_cidrs, rules->n_allow_cidrs,
+			   &shown->allow_cidrs, &shown->n_allow_cidrs) ||
+	    !describe_list(describe_range, rules->deny_cidrs, rules->n_deny_cidrs,
+			   &shown->deny_cidrs, &shown->n_deny_cidrs))
 		frame_message_free(&shown);
 	return shown;
 }
