@@ -30,6 +30,7 @@ struct job {
 	/* For the last reply, after which job_finish() frees them. */
 	FileEntry *entry;
 	ProtobufCBinaryData data;
+	int replaced; /* Or 0. A large file takes milliseconds to free, at its last close. */
 };
 
 bool job_excludes(const struct job *job, const char *path, bool is_folder);

@@ -165,6 +165,7 @@ static int conclude(struct put *put, struct error *err)
 	    answer_with_place(put->job, &put->last, err) < 0)
 		return -1;
 	put->job->size = put->stage.size;
+	put->job->replaced = take_fd(&put->last.fd);
 	return file_digest_finish(&put->digest, put->job->entry->sha256, err);
 }
 

@@ -224,6 +224,8 @@ static int follow_folder(struct watch *watch, uint32_t mask, const char *full, s
 {
 	auto_place struct place place = NO_PLACE;
 
+	if (job_check(watch->job, err) < 0)
+		return -1;
 	if (mask & IN_MOVED_FROM) {
 		watch->leaving = full;
 		twalk_r(watch->folders, drop_if_beneath, watch);
