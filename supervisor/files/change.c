@@ -13,7 +13,7 @@
 /* A tree that is to leave its place. */
 struct change {
 	struct job *job;
-	struct place from, to; /* `to` has no root if it is to be removed. */
+	struct place from, to; /* `to` has no path if it is to be removed. */
 };
 
 static pthread_mutex_t changes = PTHREAD_MUTEX_INITIALIZER;
@@ -98,7 +98,7 @@ static int permit_name(const struct change *change, const char *path, unsigned r
 static int permit_entry(const struct change *change, const char *rest, const struct stat *status,
 			struct error *err)
 {
-	bool moves = change->to.root;
+	bool moves = change->to.path;
 	char path[2 * PATH_MAX];
 
 	(void)snprintf(path, sizeof path, "%s%s", change->from.path, rest);

@@ -58,6 +58,7 @@ static int set_up(struct files_service *service, struct error *err)
 {
 	const struct role *role = &roles[service->role];
 	struct frame_fds fds = { 0 };
+	const FilesSetup *setup;
 
 	(void)umask(0);
 	/* zlib's tables are made and freed for each file of a zip, and must not be unmapped each
@@ -67,14 +68,13 @@ static int set_up(struct files_service *service, struct error *err)
 		return fail(err, ERR_INTERNAL, "cannot start cubby-files: %m");
 	if (charset_load(err) < 0)
 		return -1;
-	service->setup =
-		frame_receive(CHANNEL_FD, &files_setup__descriptor, MAX_SETUP, &fds, NO_DEADLINE);
-	if (!service->setup)
+	setup = frame_receive(CHANNEL_FD, &files_setup__descriptor, MAX_SETUP, &fds, NO_DEADLINE);
+	service->setup = setup;
+	if (!setup)
 		return fail(err, ERR_INTERNAL, "cubby-files was given no folder");
-	if (roots_load(&service->roots, service->setup, &fds, err) < 0 ||
-	    role->confine(&fds, err) < 0)
+	if (roots_load(&service->roots, setup, &fds, err) < 0 || role->confine(&fds, err) < 0)
 		return -1;
-	return stage_prepare(&service->roots, service->setup->max_import > 0, err);
+	return stage_prepare(&service->roots, setup->max_import > 0, err);
 }
 
 int main(int argc, char **argv)
