@@ -8,18 +8,27 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 
+bool streams_is_pipe(Exec__Stream kind, int fd)
+{
+	return kind != EXEC__STREAM__TERMINAL &&
+	       !(kind == EXEC__STREAM__SAME_AS_OUTPUT && fd == STDERR_FILENO);
+}
+
+int streams_resize(int terminal, const WindowSize *size)
+{
+	struct winsize window = { (unsigned short)size->rows, (unsigned short)size->columns };
+
+	return ioctl(terminal, TIOCSWINSZ, &window);
+}
+
 /* Makes a terminal that controls this session, and returns its outer side. */
 static int open_terminal(const Exec *exec, int *ret_inner)
 {
 	auto_close int outer = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
-	struct winsize window = { 0 };
 	struct termios modes;
 
-	if (exec->window) {
-		window.ws_row = (unsigned short)exec->window->rows;
-		window.ws_col = (unsigned short)exec->window->columns;
-	}
-	if (outer < 0 || unlockpt(outer) < 0 || ioctl(outer, TIOCSWINSZ, &window) < 0)
+	if (outer < 0 || unlockpt(outer) < 0 ||
+	    (exec->window && streams_resize(outer, exec->window) < 0))
 		return -1;
 	if (exec->termios.len == sizeof modes) {
 		memcpy(&modes, exec->termios.data, sizeof modes);
@@ -44,7 +53,7 @@ int streams_replace(const Exec *exec, struct frame_fds *ret_outer)
 			if (outer_terminal < 0)
 				outer_terminal = open_terminal(exec, &inner_terminal);
 			inner = outer_terminal < 0 ? -1 : inner_terminal;
-		} else if (kinds[fd] == EXEC__STREAM__SAME_AS_OUTPUT && fd == STDERR_FILENO) {
+		} else if (!streams_is_pipe(kinds[fd], fd)) {
 			inner = STDOUT_FILENO;
 		} else if (pipe2(ends, O_CLOEXEC) == 0) {
 			inner = ends[fd != STDIN_FILENO];
