@@ -147,7 +147,7 @@ static void hear_init(struct lane *lane)
 {
 	auto_fds struct frame_fds fds = { 0 };
 	auto_message InitRequest *request = frame_receive(lane->control, &init_request__descriptor,
-							  MAX_MESSAGE, &fds, deadline_in(0));
+							  MAX_NOTICE, &fds, deadline_in(0));
 
 	if (!request)
 		return;

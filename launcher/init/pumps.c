@@ -217,8 +217,7 @@ void pumps_attend(struct pumps *pumps, uint64_t keep, const struct pollfd events
 			lose_reader(pumps, pump);
 		if (events[N_PUMPS + i].revents & POLLOUT)
 			pump->blocked = false;
-		/* What a command wrote between the poll and its end is not in these events. */
-		if (events[i].revents == POLLHUP && !is_flushing(pumps, pump))
+		if (events[i].revents == POLLHUP) /* Empty, and with no writer. */
 			close_pump(pump);
 		if (events[i].revents && pump->from >= 0 && has_room(pumps, pump, keep))
 			step(pumps, pump, keep);
