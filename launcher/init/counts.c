@@ -12,7 +12,7 @@ uint64_t counts_read(int fd, const char *label)
 }
 
 /* /proc/net/snmp has a line of names and then a line of their values, for each protocol. */
-uint64_t counts_in_table(const char *table, const char *name)
+static uint64_t counts_in_table(const char *table, const char *name)
 {
 	const char *at = strstr(table, name), *value = at ? strchr(at, '\n') : NULL;
 

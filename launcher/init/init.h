@@ -49,5 +49,4 @@ int streams_replace(const Exec *exec, struct frame_fds *ret_outer) must_check;
 
 /* counts.c. The kernel's counts for the whole sandbox. One that cannot be read is 0. */
 uint64_t counts_read(int fd, const char *label); /* What follows label in a cgroup's file. */
-uint64_t counts_in_table(const char *table, const char *name);
 uint64_t counts_lost_traffic(void); /* Found no route, or went, as for DNS, to nobody. */
