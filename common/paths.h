@@ -4,6 +4,8 @@
 #include "config.h" /* CUBBY_VERSION and LIBEXEC_DIR, from the Makefile. */
 
 #define LAUNCHER_PATH LIBEXEC_DIR "/cubby-launcher"
+/* Its name for any request but a one-shot create, on which it would start before reading it. */
+#define UNHURRIED_LAUNCHER "cubby-keeper"
 #define INIT_PATH LIBEXEC_DIR "/cubby-init"
 #define FILES_PATH LIBEXEC_DIR "/cubby-files"
 #define EGRESS_PATH LIBEXEC_DIR "/cubby-egress"

@@ -21,6 +21,11 @@ pid_t process_clone(uint64_t flags, int cgroup, int *ret_pidfd)
 	return (pid_t)syscall(SYS_clone3, &args, sizeof args);
 }
 
+int process_open(pid_t pid)
+{
+	return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
 /* Raw calls, since the C library will not touch the two signals that it reserves. */
 int process_reset_signals(void)
 {

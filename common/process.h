@@ -9,6 +9,9 @@
  */
 pid_t process_clone(uint64_t flags, int cgroup, int *ret_pidfd) must_check;
 
+/* Returns a pidfd. */
+int process_open(pid_t pid) must_check;
+
 /* Gives every signal its default action, and blocks none. */
 int process_reset_signals(void) must_check;
 

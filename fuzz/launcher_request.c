@@ -109,16 +109,16 @@ static void check_plan(const struct plan *plan, const struct caller *caller)
 {
 	const bool trusted = policy->local_tenants || caller->uid == 0 || caller->uid == BOB;
 
-	assert(trusted || (caller->uid != 1004 && streq(plan->tenant.name, "narrow")));
+	assert(trusted || (caller->uid != 1004 && streq(plan->grants.tenant, "narrow")));
 	assert(trusted ||
 	       (streq(plan->spec->name, "open") && streq(plan->environment->name, "open")));
-	assert(caller->uid == 0 || !streq(plan->tenant.name, "root"));
+	assert(caller->uid == 0 || !streq(plan->grants.tenant, "root"));
 	for (size_t i = 0; i < plan->n_shares; i++) {
 		const struct share *share = &plan->shares[i];
 
 		if (share->folder)
 			assert(!share->writable && (trusted || streq(share->folder->name, "open")));
-		else
+		if (!share->folder || !starts_with(share->target, SKILLS_DIR "/"))
 			check_target(share->target);
 		for (size_t j = 0; j < plan->n_shares; j++)
 			assert(i == j || !rule_path_within(share->target, plan->shares[j].target));
@@ -131,7 +131,7 @@ static void make_plan(const Request *request, const struct caller *caller)
 	struct frame_fds loans = { 0 };
 
 	plan_choose_tenant(&plan, caller, request->tenant);
-	assert(rule_name_ok(plan.tenant.name));
+	assert(rule_name_ok(plan.grants.tenant));
 	if (request->operation_case != REQUEST__OPERATION_CREATE)
 		return;
 	while (loans.count < request->create->n_loans && loans.count < FRAME_MAX_FDS)

@@ -1,6 +1,7 @@
 /*
- * The audit trail: for each tenant a root-only file of framed AuditRecord messages, and the one
- * before it. A tenant that floods its own trail cannot push out another's.
+ * The audit trail: for each tenant a file of framed AuditRecord messages, and the one before it,
+ * in a folder that only root can reach. A tenant that floods its own trail cannot push out
+ * another's.
  */
 #include "launcher/launcher.h"
 
@@ -14,7 +15,7 @@ static int open_log(int dir, const char *tenant, struct stat *ret_status)
 {
 	auto_free char *name = must_format("%s.log", tenant);
 	auto_free char *older = must_format("%s.old", tenant);
-	auto_close int log = fs_open_beneath(dir, name, O_WRONLY | O_APPEND | O_CREAT, 0600);
+	auto_close int log = fs_open_beneath(dir, name, O_WRONLY | O_APPEND | O_CREAT, 0644);
 
 	if (log < 0 || fstat(log, ret_status) < 0)
 		return -1;
@@ -32,6 +33,8 @@ int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *s
 	size_t size = 0;
 	int result = -1;
 
+	if (!*sandbox->record.tenant)
+		return 0; /* A warm sandbox has done nothing yet. */
 	entry.base.n_unknown_fields = 0;
 	entry.version = AUDIT_VERSION;
 	entry.time_ns = clock_ns(CLOCK_REALTIME);

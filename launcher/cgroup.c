@@ -6,6 +6,8 @@
  *        BASE/cubby-ID/work         the workload
  *   v1   HIERARCHY/CALLER           the keeper, its worker and init
  *        HIERARCHY/CALLER/cubby-ID  the workload
+ *
+ * On v1 only a lasting sandbox is in the last two hierarchies, which would slow every start.
  */
 #include "common/process.h"
 #include "launcher/launcher.h"
@@ -19,10 +21,12 @@
 #define CPU_PERIOD_US 100000
 #define CONTROLLERS "+cpu +memory +pids"
 
-enum { MEMORY, PIDS, CPU, HIERARCHIES };
-enum { V2_TOP, V2_INIT, V2_WORK };
+#define FREEZE_MS 5000
 
-static const char *const hierarchies[] = { "memory", "pids", "cpu" };
+enum { MEMORY, PIDS, CPU, LIMITING, FREEZER = LIMITING, CPU_COUNTER, HIERARCHIES };
+enum { V2_TOP, V2_INIT, V2_WORK, V2_CGROUPS };
+
+static const char *const hierarchies[] = { "memory", "pids", "cpu", "freezer", "cpuacct" };
 
 static _Noreturn void cannot_enforce(const char *what)
 {
@@ -131,7 +135,9 @@ void cgroup_choose(struct sandbox *sandbox)
 	char membership[8192];
 
 	record->cgroups = must_allocate(calloc(HIERARCHIES, sizeof(char *)));
-	record->n_cgroups = HIERARCHIES;
+	record->n_cgroups = sandbox->cgroups.v2 ? V2_CGROUPS
+			    : record->create	? HIERARCHIES
+						: LIMITING;
 	if (sandbox->cgroups.v2) {
 		record->cgroups[V2_TOP] = must_format("%s/cubby-%s", v2_base(), record->id);
 		record->cgroups[V2_INIT] = must_format("%s/init", record->cgroups[V2_TOP]);
@@ -141,7 +147,7 @@ void cgroup_choose(struct sandbox *sandbox)
 	must(fs_read_text(sandbox->proc, must_format("%d/cgroup", getpid()), membership,
 			  sizeof membership),
 	     "find the caller's cgroups");
-	for (int i = 0; i < HIERARCHIES; i++)
+	for (size_t i = 0; i < record->n_cgroups; i++)
 		record->cgroups[i] = v1_path(membership, hierarchies[i], record->id);
 }
 
@@ -178,7 +184,7 @@ static void limit_v1_memory(struct cgroups *cgroups, int dir, uint64_t memory)
 
 static void create_v1(struct cgroups *cgroups, const Record *record, const Spec *spec)
 {
-	for (int i = 0; i < HIERARCHIES; i++) {
+	for (size_t i = 0; i < record->n_cgroups; i++) {
 		/* Controllers that are mounted together share one cgroup. */
 		auto_close int dir = make_cgroup(cgroups, record->cgroups[i], i != MEMORY);
 
@@ -187,7 +193,8 @@ static void create_v1(struct cgroups *cgroups, const Record *record, const Spec 
 		else if (i == PIDS)
 			set_limit(dir, "pids.max", spec->pids);
 		/* EINVAL means that a cgroup above has a lower quota, which then holds. */
-		else if (fs_write_text(dir, "cpu.cfs_quota_us", "%u", quota_us(spec)) < 0 &&
+		else if (i == CPU &&
+			 fs_write_text(dir, "cpu.cfs_quota_us", "%u", quota_us(spec)) < 0 &&
 			 errno != EINVAL)
 			cannot_enforce("cpu.cfs_quota_us");
 		cgroups->entries.fd[cgroups->entries.count++] =
@@ -236,8 +243,11 @@ static void create_v2(struct sandbox *sandbox, const Record *record, const Spec 
 	must(fchownat(work, "cgroup.procs", ids_owner(record), (gid_t)-1, 0), "delegate a cgroup");
 }
 
+/* Does nothing the second time. */
 void cgroup_create(struct sandbox *sandbox)
 {
+	if (sandbox->cgroups.entries.count > 0)
+		return;
 	if (sandbox->cgroups.v2)
 		create_v2(sandbox, &sandbox->record, sandbox->plan.spec);
 	else
@@ -256,9 +266,60 @@ void cgroup_charge_worker(const struct cgroups *cgroups, bool born_there)
 		must(-1, "enter the sandbox's cgroups");
 }
 
+/* The workload's cgroup: on v1 that of this hierarchy, if it has one. */
+static int open_work(const struct cgroups *cgroups, const Record *record, size_t hierarchy)
+{
+	size_t index = cgroups->v2 ? V2_WORK : hierarchy;
+
+	return index < record->n_cgroups ? open_cgroup(cgroups, record->cgroups[index]) : -1;
+}
+
+/* Freezing takes until every process has left the kernel, or sleeps there. */
+int cgroup_freeze(const struct cgroups *cgroups, const Record *record, bool frozen)
+{
+	auto_close int work = open_work(cgroups, record, FREEZER);
+	const char *state = cgroups->v2 ? "cgroup.events" : "freezer.state";
+	int64_t deadline = deadline_in(FREEZE_MS);
+	char text[128];
+
+	if ((cgroups->v2 ? fs_write_text(work, "cgroup.freeze", "%d", frozen)
+			 : fs_write_text(work, state, frozen ? "FROZEN" : "THAWED")) < 0)
+		return -1;
+	for (unsigned pause_us = 100; frozen; (void)usleep(pause_us += pause_us / 4)) {
+		if (fs_read_text(work, state, text, sizeof text) < 0 || !deadline_left_ms(deadline))
+			return -1;
+		if (strstr(text, cgroups->v2 ? "frozen 1" : "FROZEN"))
+			break;
+	}
+	return 0;
+}
+
+/* The first number in a file, or 0. */
+static uint64_t read_count(int cgroup, const char *file)
+{
+	char text[1024];
+
+	return fs_read_text(cgroup, file, text, sizeof text) < 0
+		       ? 0
+		       : strtoull(text + strcspn(text, "0123456789"), NULL, 10);
+}
+
+void cgroup_measure(const struct cgroups *cgroups, const Record *record, Usage *usage)
+{
+	auto_close int memory = open_work(cgroups, record, MEMORY);
+	auto_close int cpu = open_work(cgroups, record, CPU_COUNTER);
+	const bool v2 = cgroups->v2;
+
+	usage->cpu_us = v2 ? read_count(cpu, "cpu.stat") : read_count(cpu, "cpuacct.usage") / 1000;
+	usage->memory = read_count(memory, v2 ? "memory.current" : "memory.usage_in_bytes");
+	usage->peak_memory = read_count(memory, v2 ? "memory.peak" : "memory.max_usage_in_bytes");
+}
+
 /* Only an empty cgroup can be removed, so success also shows that the workload is dead. */
 bool cgroup_remove(const struct cgroups *cgroups, const Record *record)
 {
+	if (record->create)
+		(void)cgroup_freeze(cgroups, record, false); /* Its keeper may have died. */
 	for (size_t i = record->n_cgroups; i-- > 0;)
 		for (int tries = 0; unlinkat(cgroups->root, record->cgroups[i], AT_REMOVEDIR) < 0 &&
 				    errno != ENOENT;)
@@ -267,11 +328,14 @@ bool cgroup_remove(const struct cgroups *cgroups, const Record *record)
 	return true;
 }
 
-static void show(int source, struct place target)
+/* Mounts a cgroup, or one of its files, at `name` in the sandbox's CGROUP_DIR. */
+static void show(int source, int root, const char *name, bool make)
 {
 	auto_close int from = must(source, "open a cgroup");
+	auto_free char *path = must_format(CGROUP_DIR "%s%s", *name ? "/" : "", name);
 
-	mount_bind(AT(from), target, MOUNT_READ_ONLY);
+	mount_bind(AT(from), make ? mount_fixed_point(root, path, S_IFDIR) : IN_ROOT(root, path),
+		   MOUNT_READ_ONLY);
 }
 
 /* Lets runtimes read their limits where they look for them. Runs in the new mount namespace. */
@@ -284,14 +348,10 @@ void cgroup_show(const struct sandbox *sandbox, int root)
 	auto_close int work = view.v2 ? open_cgroup(&view, paths[V2_WORK]) : -1;
 
 	if (view.v2)
-		show(open_cgroup(&view, paths[V2_TOP]),
-		     mount_fixed_point(root, CGROUP_DIR, S_IFDIR));
+		show(open_cgroup(&view, paths[V2_TOP]), root, "", true);
 	/* On v2 some programs read the top of the mount rather than their own cgroup. */
-	for (int i = 0; view.v2 && i < HIERARCHIES; i++)
-		show(fs_open_beneath(work, v2_limits[i], O_PATH, 0),
-		     IN_ROOT(root, must_format(CGROUP_DIR "/%s", v2_limits[i])));
-	for (int i = 0; !view.v2 && i < HIERARCHIES; i++)
-		show(open_cgroup(&view, paths[i]),
-		     mount_fixed_point(root, must_format(CGROUP_DIR "/%s", hierarchies[i]),
-				       S_IFDIR));
+	for (size_t i = 0; view.v2 && i < ARRAY_LEN(v2_limits); i++)
+		show(fs_open_beneath(work, v2_limits[i], O_PATH, 0), root, v2_limits[i], false);
+	for (int i = 0; !view.v2 && i < LIMITING; i++)
+		show(open_cgroup(&view, paths[i]), root, hierarchies[i], true);
 }

@@ -48,7 +48,7 @@ void *must_allocate(void *pointer)
 	return pointer;
 }
 
-/* Never freed: a launcher makes one sandbox, and formats a bounded number of strings for it. */
+/* What is formatted once in a launcher's life need not be freed. */
 char *must_format(const char *format, ...)
 {
 	char *text = NULL;

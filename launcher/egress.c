@@ -16,6 +16,8 @@
 #define BACKLOG 4096
 /* So that one sandbox cannot push its tenant's other records out. */
 #define AUDIT_BUDGET (2 * MIB)
+#define BUDGET_MS 3600000 /* It is renewed this often. */
+#define NARROW_MS 2000
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -96,6 +98,23 @@ void egress_open(struct sandbox *sandbox, int netns)
 	must(setns(host, CLONE_NEWNET), "return to the host's network namespace");
 }
 
+/* Records how many decisions the budget had no room for, and renews it. */
+static void settle_budget(struct sandbox *sandbox)
+{
+	AuditRecord rest = AUDIT_RECORD__INIT;
+
+	rest.operation = "connect";
+	rest.destination = "(others)";
+	for (int connected = 0; connected < 2; connected++) {
+		rest.outcome = connected ? "ok" : "limit_reached";
+		rest.count = sandbox->egress.audited[connected].unrecorded;
+		if (rest.count > 0)
+			(void)audit_append(sandbox, rest, "launcher");
+	}
+	memset(sandbox->egress.audited, 0, sizeof sandbox->egress.audited);
+	sandbox->egress.next_budget = deadline_in(BUDGET_MS);
+}
+
 static void audit_decision(struct sandbox *sandbox, const AuditRecord *decision, const char *source)
 {
 	bool connected = streq(decision->operation, "connect") && streq(decision->outcome, "ok");
@@ -110,6 +129,8 @@ static void audit_decision(struct sandbox *sandbox, const AuditRecord *decision,
 	entry.address = decision->address;
 	entry.reason = decision->reason;
 	entry.count = decision->count;
+	if (deadline_left_ms(sandbox->egress.next_budget) == 0)
+		settle_budget(sandbox);
 	sandbox->egress.audited[connected].bytes += 64 + audit_record__get_packed_size(&entry);
 	if (sandbox->egress.audited[connected].bytes > AUDIT_BUDGET)
 		sandbox->egress.audited[connected].unrecorded += entry.count;
@@ -126,7 +147,7 @@ static void record_decision(struct sandbox *sandbox, const AuditRecord *decision
 	AuditRecord *copy;
 
 	audit_decision(sandbox, decision, source);
-	if (streq(decision->outcome, "ok") || !*decision->reason ||
+	if (streq(decision->outcome, "ok") || !*decision->reason || sandbox->record.create ||
 	    egress->n_refusals == MAX_REFUSALS)
 		return;
 	for (size_t i = 0; i < egress->n_refusals; i++)
@@ -153,6 +174,7 @@ static void start_broker(struct sandbox *sandbox)
 	struct error err;
 
 	setup.rules = sandbox->plan.network->rules;
+	setup.narrowing = egress->narrowing;
 	setup.uplink = sandbox->plan.file.policy->uplink;
 	egress->next_start = deadline_in(RESTART_MS);
 	egress->channel = workers_start_broker(sandbox, &err);
@@ -193,21 +215,52 @@ static void hear_broker(struct sandbox *sandbox)
 
 	if (event && event->decision)
 		record_decision(sandbox, event->decision, "broker");
+	if (event) {
+		egress->narrowed |= event->narrowed;
+		sandbox->usage.sent += event->sent;
+		sandbox->usage.received += event->received;
+	}
 	if (!event || (event->needs_resolvers && send_resolvers(egress->channel) < 0))
 		stop_broker(egress);
 }
 
-/* Says what to poll: the broker, or else the sockets that would need one. Returns when to ask
- * again. */
-int64_t egress_watch(const struct egress *egress, struct pollfd events[EGRESS_WATCHES])
+/* The keeper only passes the rules on. A broker that is slow to obey dies, with its connections. */
+int egress_narrow(struct sandbox *sandbox, ProtobufCBinaryData rules)
 {
+	struct egress *egress = &sandbox->egress;
+	int64_t deadline = deadline_in(NARROW_MS);
+	EgressSetup setup = EGRESS_SETUP__INIT;
+	uint8_t *copy = realloc(egress->narrowing.data, rules.len + 1);
+
+	if (!copy)
+		return -1;
+	if (rules.len > 0)
+		memcpy(copy, rules.data, rules.len);
+	setup.narrowing = egress->narrowing = (ProtobufCBinaryData){ rules.len, copy };
+	setup.narrow = true;
+	egress->narrowed = false;
+	if (egress->channel >= 0 && frame_send(egress->channel, &setup.base, NULL, deadline) == 0)
+		while (egress->channel >= 0 && !egress->narrowed &&
+		       deadline_left_ms(deadline) > 0 &&
+		       frame_poll(&(struct pollfd){ egress->channel, POLLIN }, 1, deadline) > 0)
+			hear_broker(sandbox);
+	if (!egress->narrowed)
+		stop_broker(egress);
+	return 0;
+}
+
+/*
+ * Says what to poll: the broker, or else the sockets that would need one. Returns when to ask
+ * again. On cgroup v2 a new broker would be born frozen with the sandbox, and hold up the keeper.
+ */
+int64_t egress_watch(const struct sandbox *sandbox, struct pollfd events[EGRESS_WATCHES])
+{
+	const struct egress *egress = &sandbox->egress;
 	bool resting = deadline_left_ms(egress->next_start) > 0;
+	bool may_start = egress->fds.count && egress->channel < 0 && !resting && !sandbox->frozen;
 
 	for (int i = 0; i < EGRESS_WATCHES; i++)
-		events[i] = (struct pollfd){ egress->fds.count && egress->channel < 0 && !resting
-						     ? egress->fds.fd[i]
-						     : -1,
-					     POLLIN };
+		events[i] = (struct pollfd){ may_start ? egress->fds.fd[i] : -1, POLLIN };
 	if (egress->channel >= 0)
 		events[0].fd = egress->channel;
 	return resting && egress->channel < 0 ? egress->next_start : NO_DEADLINE;
@@ -236,7 +289,7 @@ void egress_drain(struct sandbox *sandbox)
 	struct pollfd events[EGRESS_WATCHES];
 
 	egress->next_start = 0;
-	(void)egress_watch(egress, events);
+	(void)egress_watch(sandbox, events);
 	if (egress->fds.count > 0 && poll(events, EGRESS_WATCHES, 0) > 0)
 		egress_attend(sandbox, events);
 	if (egress->channel < 0 || shutdown(egress->channel, SHUT_WR) < 0)
@@ -250,18 +303,7 @@ void egress_drain(struct sandbox *sandbox)
 
 void egress_close(struct sandbox *sandbox)
 {
-	struct egress *egress = &sandbox->egress;
-	AuditRecord rest = AUDIT_RECORD__INIT;
-
-	stop_broker(egress);
-	frame_fds_done(&egress->fds);
-	rest.operation = "connect";
-	rest.destination = "(others)";
-	for (int connected = 0; connected < 2; connected++) {
-		rest.outcome = connected ? "ok" : "limit_reached";
-		rest.count = egress->audited[connected].unrecorded;
-		egress->audited[connected].unrecorded = 0;
-		if (rest.count > 0)
-			(void)audit_append(sandbox, rest, "launcher");
-	}
+	stop_broker(&sandbox->egress);
+	frame_fds_done(&sandbox->egress.fds);
+	settle_budget(sandbox);
 }

@@ -123,13 +123,14 @@ static void leave_caller(struct cgroups *cgroups)
 	must(setsid(), "start a session");
 }
 
-void entry_take_over(struct sandbox *sandbox)
+void entry_take_over(struct sandbox *sandbox, bool expect_start)
 {
 	check_channel();
 	become_root(&sandbox->caller);
 	reset_inheritance();
 	leave_caller(&sandbox->cgroups);
-	network_begin(sandbox);
+	if (expect_start)
+		network_begin(sandbox);
 	sandbox->proc = mount_new("proc", MOUNT_WRITABLE | MOUNT_ATTR_NOEXEC, "%s", "");
 	/* A workload that cannot be killed would hang at its memory limit. Only lowering is
 	 * refused. */

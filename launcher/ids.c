@@ -10,8 +10,6 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-/* Above the ranges that useradd and systemd hand out, and below 2^31. */
-#define FIRST_ID 0x70000000U
 #define IDS_EACH 65536U
 
 /* The kernel charges these to the namespace's owner as well, which is why each has its own. */
@@ -65,7 +63,8 @@ int ids_enter_namespace(void *context)
 /* Gives a child's namespace its ids, and returns it. A child's pid is safe until it is reaped. */
 static int map(int proc, pid_t child, uid_t uid, gid_t gid, uid_t first, unsigned count)
 {
-	auto_close int dir = fs_open_beneath(proc, must_format("%d", child), O_PATH, 0);
+	auto_free char *name = must_format("%d", child);
+	auto_close int dir = fs_open_beneath(proc, name, O_PATH, 0);
 
 	must(fs_write_text(dir, "uid_map", "%u %u %u", uid, first, count), "map user ids");
 	must(fs_write_text(dir, "gid_map", "%u %u %u", gid, first, count), "map group ids");

@@ -1,17 +1,19 @@
 /*
- * Once a sandbox stands, the launcher stays as its keeper. It answers its one caller, enforces the
- * lifetime, and tears everything down when that caller finishes or its socket closes.
+ * Once a sandbox stands, the launcher stays as its keeper. It answers one caller at a time,
+ * enforces the lifetime, and tears everything down when that caller finishes or its socket closes.
  *
- * A kept workspace on disk needs no keeper until somebody reopens it. One in memory lasts only as
- * long as its keeper, which waits on a root-only socket for other launchers to hand it callers.
+ * Two things outlive the caller: a sandbox that is held, and a kept workspace. While either is only
+ * files on a disk, it needs no keeper. Otherwise its keeper waits on a socket for the next caller,
+ * which only root, or for a lasting sandbox cubbyd, can hand over.
  */
 #include "launcher/launcher.h"
 
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-/* Init ends the command on time, and says why. The keeper steps in if it does not. */
-#define INIT_GRACE_MS 2000
+/* Init or cubbyd ends the command on time, and says why. The keeper steps in if it does not. */
+#define GRACE_MS 2000
 #define MIN_COLLECTION_MS 3600000 /* To export a workspace, however short its retention. */
 
 static bool is_kept(const struct sandbox *sandbox)
@@ -19,57 +21,44 @@ static bool is_kept(const struct sandbox *sandbox)
 	return sandbox->record.state == RECORD__STATE__KEPT;
 }
 
-/* A caller that has gone, or leaves its answers unread, is cut off. That shows at the next read. */
-static void answer(Reply *reply, struct error *err, int fd)
+static void thaw(struct sandbox *sandbox)
 {
-	auto_fds struct frame_fds fds = { fd >= 0, { fd } };
-	Failure failure = err ? failure_from_error(err) : (Failure)FAILURE__INIT;
-
-	reply->failure = err ? &failure : NULL;
-	/* Only the first answer, with the template's variables, can outgrow the socket's buffer. */
-	if (frame_send(CHANNEL_FD, &reply->base, &fds,
-		       deadline_in(reply->sandbox ? PATIENCE_MS : 0)) < 0)
-		(void)shutdown(CHANNEL_FD, SHUT_RDWR);
-	reply->failure = NULL;
+	(void)!lasting_freeze(sandbox, &(Freeze)FREEZE__INIT);
 }
 
-void keeper_announce(const struct sandbox *sandbox, int init_channel)
-{
-	const struct plan *plan = &sandbox->plan;
-	SandboxInfo info = SANDBOX_INFO__INIT;
-	Reply reply = REPLY__INIT;
-
-	info.id = sandbox->record.id;
-	info.created_ns = sandbox->record.created_ns;
-	info.workdir = sandbox->record.workdir;
-	if (!is_kept(sandbox)) {
-		info.spec = plan->spec;
-		info.environment = plan->environment;
-		info.template_ = (Template *)plan->template;
-		for (size_t i = 0; i < plan->n_shares; i++)
-			info.workspace_covered |=
-				streq(plan->shares[i].target, plan->environment->workdir);
-	}
-	reply.sandbox = &info;
-	answer(&reply, NULL, init_channel);
-}
-
-static void stop_processes(struct sandbox *sandbox)
+/* Ends the sandbox's processes. On cgroup v1 a frozen one does not die until it is thawed. */
+void keeper_stop(struct sandbox *sandbox)
 {
 	child_kill(sandbox->init);
-	child_kill(sandbox->worker);
+	thaw(sandbox);
+	if (sandbox->record.create)
+		egress_drain(sandbox);
 	egress_close(sandbox);
 	child_reap(&sandbox->init);
-	child_reap(&sandbox->worker);
+	close_owned(&sandbox->init_channel);
+	usage_measure(sandbox);
 }
 
-/* Gives up the sandbox, however much of it was made. A kept workspace stays. */
+/* Gives up the sandbox, however much of it was made. Files that are kept or held on disk stay. */
 void keeper_end(struct sandbox *sandbox)
 {
-	stop_processes(sandbox);
+	auto_free char *socket_path = must_format(KEEPERS_DIR "/%s", sandbox->record.id);
+	const bool stays = (is_kept(sandbox) || sandbox->held) && !sandbox->record.in_memory;
+
+	if (sandbox->record_fd < 0)
+		return;
+	if (sandbox->listener >= 0)
+		(void)unlink(socket_path);
+	close_owned(&sandbox->listener);
+	keeper_stop(sandbox);
+	workers_stop(sandbox);
+	usage_record(sandbox);
 	close_owned(&sandbox->volume);
+	close_owned(&sandbox->spare);
 	close_owned(&sandbox->image);
-	if (sandbox->record_fd >= 0 && (!is_kept(sandbox) || sandbox->record.in_memory))
+	if (stays)
+		(void)cgroup_remove(&sandbox->cgroups, &sandbox->record);
+	else if (!sandbox->held || record_hold(sandbox, false) == 0)
 		record_remove(sandbox, &sandbox->record);
 	close_owned(&sandbox->record_fd);
 }
@@ -83,145 +72,169 @@ static struct sockaddr_un keeper_address(const struct sandbox *sandbox)
 	return address;
 }
 
-static int listen_for_launchers(struct sandbox *sandbox)
+/* Who besides root may hand over a caller. */
+static uid_t successor(const struct sandbox *sandbox)
 {
+	return sandbox->record.create ? sandbox->plan.file.policy->daemon_uid : 0;
+}
+
+int keeper_listen(struct sandbox *sandbox)
+{
+	auto_close int folder = trust_open_folder(KEEPERS_DIR, true);
 	struct sockaddr_un address = keeper_address(sandbox);
 
-	(void)close(trust_open_folder(KEEPERS_DIR, true));
-	sandbox->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	/* The socket's file takes this mode, so that only root can connect. */
-	if (fchmod(sandbox->listener, 0600) < 0 ||
-	    bind(sandbox->listener, (struct sockaddr *)&address, sizeof address) < 0)
+	(void)unlink(address.sun_path);
+	sandbox->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	/* The socket's file takes this mode. */
+	if (fchmod(folder, 0711) < 0 || fchmod(sandbox->listener, 0600) < 0 ||
+	    bind(sandbox->listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+	    chown(address.sun_path, successor(sandbox), 0) < 0)
 		return -1;
 	return listen(sandbox->listener, 16);
 }
 
-static int keep(struct sandbox *sandbox)
+static int put_away(struct sandbox *sandbox, int64_t since_ns)
 {
 	Record *record = &sandbox->record;
+	int64_t now_ns = clock_ns(CLOCK_REALTIME);
 
-	stop_processes(sandbox);
+	keeper_stop(sandbox);
+	workers_stop(sandbox);
+	usage_record(sandbox);
 	if (cgroup_remove(&sandbox->cgroups, record))
 		record->n_cgroups = 0;
-	record->kept_until_ns = clock_ns(CLOCK_REALTIME) + (int64_t)record->retention_ms * 1000000;
-	if (record->in_memory ? listen_for_launchers(sandbox) < 0 : volume_put_to_rest(sandbox) < 0)
+	frame_fds_done(&sandbox->cgroups.entries);
+	record->kept_until_ns = (since_ns > 0 && since_ns < now_ns ? since_ns : now_ns) +
+				(int64_t)record->retention_ms * 1000000;
+	if (!record->in_memory && volume_put_to_rest(sandbox) < 0 && !sandbox->held)
+		return -1;
+	if (record->in_memory && sandbox->listener < 0 && keeper_listen(sandbox) < 0)
 		return -1;
 	return record_update(sandbox, RECORD__STATE__KEPT);
 }
 
-/* The answer comes before the clearing up, which the caller need not wait for. */
-static void finish(struct sandbox *sandbox, bool keeping)
+/* Leaves only the workspace, until its retention ends. */
+int keeper_keep(struct sandbox *sandbox, int64_t since_ns)
 {
-	struct error err, *failed = NULL;
-	Reply reply = REPLY__INIT;
+	int result, cause;
 
-	egress_drain(sandbox);
-	reply.refusals = sandbox->egress.refusals;
-	reply.n_refusals = sandbox->egress.n_refusals;
-	sandbox->egress.n_refusals = 0;
-	if (keeping && !is_kept(sandbox)) {
-		if (keep(sandbox) < 0) {
-			error_set(&err, ERR_INTERNAL, "cannot keep the workspace: %m");
-			failed = &err;
-		}
-		audit_event(sandbox, "keep", failed ? error_name(err.code) : "ok");
-	}
-	if (!keeping) {
-		/* Only tells other launchers that this is worth waiting for. */
-		(void)!record_update(sandbox, RECORD__STATE__ENDING);
-		audit_event(sandbox, "destroy", "ok");
-	} else if (!sandbox->record.in_memory) {
-		keeper_end(sandbox); /* The caller may reopen it at once. */
-	}
-	answer(&reply, failed, -1);
+	if (is_kept(sandbox))
+		return 0;
+	result = put_away(sandbox, since_ns);
+	cause = errno;
+	audit_event(sandbox, "keep", result < 0 ? error_name(ERR_INTERNAL) : "ok");
+	errno = cause;
+	return result;
 }
 
-/* Returns whether the caller may send more. */
-static bool handle_request(struct sandbox *sandbox)
+/* What the caller was lent goes with it. */
+void keeper_hang_up(struct sandbox *sandbox)
 {
-	auto_message Request *request = frame_receive(CHANNEL_FD, &request__descriptor, MAX_REQUEST,
-						      NULL, deadline_in(PATIENCE_MS));
-	Reply reply = REPLY__INIT;
-	struct error err;
-	int worker;
-
-	switch (request ? request->operation_case : REQUEST__OPERATION__NOT_SET) {
-	case REQUEST__OPERATION_NOTE:
-		(void)audit_append(sandbox, *request->note, "caller");
-		return true;
-	case REQUEST__OPERATION_OPEN_FILES:
-		worker = workers_start_files(sandbox, request->open_files->writing, &err);
-		answer(&reply, worker < 0 ? &err : NULL, worker);
-		return true;
-	case REQUEST__OPERATION_FINISH:
-		finish(sandbox, request->finish->keep);
-		return false;
-	default:
-		if (!is_kept(sandbox))
-			audit_event(sandbox, "destroy", "abandoned");
-		return false;
-	}
-}
-
-static void serve_caller(struct sandbox *sandbox)
-{
-	uint64_t collection_ms = sandbox->record.retention_ms + MIN_COLLECTION_MS;
-	int64_t expiry = deadline_in(
-		is_kept(sandbox) ? 0 : (int64_t)sandbox->plan.spec->lifetime_ms + INIT_GRACE_MS);
-	int64_t end = expiry + (int64_t)collection_ms;
-
-	while (deadline_left_ms(end) > 0) {
-		struct pollfd events[2 + EGRESS_WATCHES] = { { CHANNEL_FD, POLLIN },
-							     { sandbox->worker, POLLIN } };
-		int64_t wake = egress_watch(&sandbox->egress, events + 2), limit = expiry;
-
-		if (deadline_left_ms(expiry) == 0) {
-			child_kill(sandbox->init);
-			limit = end;
-		}
-		if (poll(events, ARRAY_LEN(events),
-			 deadline_left_ms(wake < limit ? wake : limit)) <= 0)
-			continue;
-		egress_attend(sandbox, events + 2);
-		if (events[1].revents)
-			child_reap(&sandbox->worker);
-		if (events[0].revents && !handle_request(sandbox))
-			return;
-	}
-}
-
-/* Makes the next caller that a launcher hands over this keeper's own. False when retention ends. */
-static bool await_caller(struct sandbox *sandbox)
-{
-	int64_t left_ns;
-
+	sandbox->has_caller = false;
+	if (sandbox->lease_end != NO_DEADLINE)
+		thaw(sandbox);
+	workers_stop(sandbox);
 	(void)shutdown(CHANNEL_FD, SHUT_RDWR);
-	stop_processes(sandbox);
-	while ((left_ns = sandbox->record.kept_until_ns - clock_ns(CLOCK_REALTIME)) > 0) {
-		struct pollfd knock = { sandbox->listener, POLLIN };
-		auto_close int launcher = -1;
-		auto_fds struct frame_fds fds = { 0 };
-		auto_message Handover *handover = NULL;
+}
 
-		if (poll(&knock, 1, deadline_left_ms(deadline_in(left_ns / 1000000 + 1))) <= 0)
-			continue;
-		launcher = accept4(sandbox->listener, NULL, NULL, SOCK_CLOEXEC);
-		handover = frame_receive(launcher, &handover__descriptor, MAX_REQUEST, &fds,
-					 deadline_in(PATIENCE_MS));
-		if (handover && fds.count == 1 && dup3(fds.fd[0], CHANNEL_FD, O_CLOEXEC) >= 0) {
-			sandbox->caller.uid = handover->uid;
-			keeper_announce(sandbox, -1);
-			return true;
-		}
+static void greet(struct sandbox *sandbox)
+{
+	uint64_t life_ms = is_kept(sandbox) ? 0 : sandbox->plan.spec->lifetime_ms + GRACE_MS;
+
+	sandbox->has_caller = true;
+	sandbox->expiry = deadline_in((int64_t)life_ms);
+	requests_announce(sandbox);
+	if (!sandbox->record.create)
+		close_owned(&sandbox->init_channel); /* So that init sees its caller go. */
+}
+
+static void take_caller(struct sandbox *sandbox)
+{
+	auto_close int peer = accept4(sandbox->listener, NULL, NULL, SOCK_CLOEXEC);
+	auto_fds struct frame_fds fds = { 0 };
+	auto_message Handover *handover = NULL;
+	struct ucred who;
+
+	if (getsockopt(peer, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){ sizeof who }) < 0 ||
+	    (who.uid != 0 && who.uid != successor(sandbox)))
+		return;
+	handover = frame_receive(peer, &handover__descriptor, MAX_REQUEST, &fds,
+				 deadline_in(PATIENCE_MS));
+	if (handover && fds.count == 1 && dup3(fds.fd[0], CHANNEL_FD, O_CLOEXEC) >= 0) {
+		sandbox->caller.uid = who.uid == 0 ? handover->uid : who.uid;
+		greet(sandbox);
 	}
-	return false;
+}
+
+static int64_t deadline_at(int64_t time_ns)
+{
+	return deadline_in((time_ns - clock_ns(CLOCK_REALTIME) + 999999) / 1000000);
+}
+
+/* Does what has fallen due, and returns when the next thing does. */
+static int64_t keep_time(struct sandbox *sandbox)
+{
+	const Record *record = &sandbox->record;
+	int64_t end;
+
+	if (deadline_left_ms(sandbox->lease_end) == 0)
+		thaw(sandbox);
+	if (record->ends_ns && !is_kept(sandbox)) {
+		end = deadline_at(record->ends_ns) + GRACE_MS;
+		if (deadline_left_ms(end) > 0)
+			return MIN(end, sandbox->lease_end);
+		if (!sandbox->held || keeper_keep(sandbox, record->ends_ns) < 0)
+			keeper_hang_up(sandbox);
+	}
+	if (!sandbox->has_caller)
+		return is_kept(sandbox) ? deadline_at(record->kept_until_ns) : 0;
+	if (record->create)
+		return sandbox->lease_end;
+	if (deadline_left_ms(sandbox->expiry) > 0)
+		return sandbox->expiry;
+	child_kill(sandbox->init);
+	end = sandbox->expiry + (int64_t)record->retention_ms + MIN_COLLECTION_MS;
+	if (deadline_left_ms(end) == 0)
+		keeper_hang_up(sandbox);
+	return end;
+}
+
+static bool is_needed(const struct sandbox *sandbox)
+{
+	const Record *record = &sandbox->record;
+
+	if (sandbox->has_caller)
+		return true;
+	if (is_kept(sandbox))
+		return record->in_memory && clock_ns(CLOCK_REALTIME) < record->kept_until_ns;
+	return sandbox->held && (record->in_memory || sandbox->init >= 0);
 }
 
 void keeper_serve(struct sandbox *sandbox)
 {
-	do
-		serve_caller(sandbox);
-	while (is_kept(sandbox) && sandbox->record.in_memory && await_caller(sandbox));
+	enum { CALLER, INIT, WORKERS, EGRESS = WORKERS + ARRAY_LEN(sandbox->workers) };
+
+	greet(sandbox);
+	for (int64_t due = keep_time(sandbox); is_needed(sandbox); due = keep_time(sandbox)) {
+		struct pollfd events[EGRESS + EGRESS_WATCHES] = {
+			{ sandbox->has_caller ? CHANNEL_FD : sandbox->listener, POLLIN },
+			{ sandbox->record.create ? sandbox->init : -1, POLLIN },
+			{ sandbox->workers[0], POLLIN },
+			{ sandbox->workers[1], POLLIN },
+		};
+		int64_t wake = egress_watch(sandbox, events + EGRESS);
+
+		if (poll(events, ARRAY_LEN(events), deadline_left_ms(MIN(wake, due))) <= 0)
+			continue;
+		egress_attend(sandbox, events + EGRESS);
+		for (int i = WORKERS; i < EGRESS; i++)
+			if (events[i].revents)
+				child_reap(&sandbox->workers[i - WORKERS]);
+		if (events[INIT].revents)
+			keeper_stop(sandbox);
+		if (events[CALLER].revents)
+			(sandbox->has_caller ? requests_serve : take_caller)(sandbox);
+	}
 	keeper_end(sandbox);
 }
 

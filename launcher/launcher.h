@@ -9,8 +9,7 @@
 
 #include "common/fs.h"
 #include "common/paths.h"
-#include "policy/file.h"
-#include "policy/rules.h"
+#include "policy/grants.h"
 #include "proto/frame.h"
 #include "proto/launcher.pb-c.h"
 
@@ -22,15 +21,11 @@
 
 #define MAX_SANDBOXES 4000
 #define MAX_REQUEST (256 * KIB)
-#define PATIENCE_MS 10000 /* For a peer to finish one message. */
+#define MAX_FIRST_REQUEST MIB /* It may hold a template. */
+#define PATIENCE_MS 10000     /* For a peer to finish one message. */
 #define ID_LENGTH 16
 
-struct caller {
-	uid_t uid;
-	gid_t gid;
-	gid_t *groups;
-	int n_groups;
-};
+#define RECORD_VERSION 1
 
 /* A host folder on its way into the sandbox. */
 struct share {
@@ -38,13 +33,15 @@ struct share {
 	const Folder *folder; /* The admin's, or NULL for the caller's own. */
 	bool writable;
 	int fd; /* The caller's descriptor, and from share_prepare() on a detached mount. */
+	const Loan *loan; /* In a lasting sandbox, how to find the caller's own. */
+	int idmap;	  /* Only with a loan. */
 };
 
 /* What the policy grants for this request. */
 struct plan {
 	struct policy_file file;
-	Tenant tenant;
-	bool granted_everything;
+	struct grants grants;
+	bool trusted; /* The caller is root or cubbyd, and may act for any tenant. */
 	const Template *template;
 	Spec *spec;
 	Environment *environment;
@@ -62,12 +59,32 @@ struct cgroups {
 	struct frame_fds entries; /* Into the workload's cgroups, memory first. */
 };
 
+/* What one sandbox takes of the host and of its tenant's quotas. */
+struct holding {
+	char tenant[NAME_MAX_LENGTH + 1];
+	uint64_t disk;
+	int64_t placed_until_ns, gone_ns;
+	uint16_t cpus[14], n_cpus; /* Beyond these, spreading the load matters little. */
+	bool used;
+};
+
+struct census {
+	const char *tenant;
+	int64_t now_ns;
+	uint64_t sandboxes, disk; /* The tenant's. */
+	bool slots[MAX_SANDBOXES];
+	uint16_t cpu_users[CPU_SETSIZE];
+	int ending; /* A record whose keeper is about to free what it holds. */
+};
+
 #define MAX_REFUSALS 64
 
 struct egress {
 	struct frame_fds fds; /* For the broker, as proto/egress.proto lists them. */
 	int broker, channel;  /* Its pidfd and socket, while it runs. */
-	int64_t next_start;
+	int64_t next_start, next_budget;
+	ProtobufCBinaryData narrowing;
+	bool narrowed; /* The broker has said that it applies. */
 	AuditRecord *refusals[MAX_REFUSALS];
 	size_t n_refusals;
 	struct {
@@ -106,12 +123,18 @@ struct sandbox {
 	Record record;
 	struct cgroups cgroups;
 	struct egress egress;
-	int proc;		     /* A procfs that nothing can have been mounted over. */
-	int records, volumes, audit; /* Folders. */
+	int proc; /* A procfs that nothing can have been mounted over. */
+	int records, lasting, volumes, audit; /* Folders. */
 	int record_fd, listener;
 	int userns, netns, image, volume;
+	int spare; /* A lasting sandbox's second mount of its volume; see volume_clone(). */
 	pid_t net_helper;
-	int init, worker; /* Pidfds. */
+	int init, workers[2]; /* Pidfds. The second worker is one that the sandbox pays for. */
+	int init_channel;
+	bool has_caller, held, frozen;
+	int64_t expiry, lease_end; /* Deadlines. */
+	Usage usage;
+	int64_t started_ns; /* Up to when its run time has been counted; 0 while it is stopped. */
 };
 
 /* die.c */
@@ -122,34 +145,68 @@ void *must_allocate(void *pointer);
 char *must_format(const char *format, ...) printf_like(1, 2);
 
 /* entry.c */
-void entry_take_over(struct sandbox *sandbox);
+void entry_take_over(struct sandbox *sandbox, bool expect_start);
 
 /* trust.c */
 int trust_open_folder(const char *path, bool create);
 int trust_open_policy(void);
+char *trust_keep_revision(int policy);
+int trust_open_revision(const char *revision);
+bool trust_is_current(const char *revision);
 
 /* plan.c */
-bool plan_caller_in_group(const struct caller *caller, gid_t gid);
+void *plan_granted(const struct plan *plan, enum grant_kind kind, const char *name);
 void plan_choose_tenant(struct plan *plan, const struct caller *caller, const char *name);
 void plan_choose_template(struct plan *plan, const Create *create);
 void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fds *loans);
 
+/* query.c */
+void query_answer(const Reply *reply, const struct frame_fds *fds);
+void query_describe(struct plan *plan);
+void query_explain(struct plan *plan, char *template);
+void query_lend(const struct sandbox *sandbox, Grant *grant, const struct frame_fds *folders);
+void query_survey(const struct sandbox *sandbox);
+
 /* record.c */
+Record *record_read(int fd);
+bool record_try_lock(int fd);
+int64_t record_gone_ns(const Record *record);
 void record_claim(struct sandbox *sandbox);
-bool record_find_kept(struct sandbox *sandbox, const char *id);
-bool record_wait_for_room(struct sandbox *sandbox);
+void record_assign(struct sandbox *sandbox);
+bool record_find(struct sandbox *sandbox, const char *id, bool held, struct census *census);
+int record_hold(struct sandbox *sandbox, bool held) must_check;
 int record_update(struct sandbox *sandbox, Record__State state) must_check;
+int record_sync(const struct sandbox *sandbox) must_check;
 void record_remove(const struct sandbox *sandbox, const Record *record);
+void record_discard(struct sandbox *sandbox, char *id);
+
+/* census.c */
+struct holding census_holding(const Record *record);
+void census_take(struct sandbox *sandbox, struct census *census);
+void census_admit(struct sandbox *sandbox, struct census *census);
+bool census_wait_for_room(struct sandbox *sandbox);
+void census_choose_cpus(const struct census *census, Record *record, uint32_t cpu_millis);
+
+/* index.c */
+int index_open(const struct sandbox *sandbox);
+int index_begin(void);
+void index_set(int *index, uint32_t slot, const struct holding *holding);
+void index_seal(const struct sandbox *sandbox, int index);
+int index_rename(const struct sandbox *sandbox, const Record *record, int from, const char *name);
 
 /* cgroup.c */
 int cgroup_open_root(struct cgroups *cgroups);
 void cgroup_choose(struct sandbox *sandbox);
 void cgroup_create(struct sandbox *sandbox);
 void cgroup_charge_worker(const struct cgroups *cgroups, bool born_there);
+int cgroup_freeze(const struct cgroups *cgroups, const Record *record, bool frozen);
+void cgroup_measure(const struct cgroups *cgroups, const Record *record, Usage *usage);
 bool cgroup_remove(const struct cgroups *cgroups, const Record *record);
 void cgroup_show(const struct sandbox *sandbox, int root);
 
 /* ids.c */
+#define FIRST_ID 0x70000000U /* Above what useradd and systemd hand out, and below 2^31. */
+#define GRANT_OWNER (FIRST_ID + 0xffff) /* No process has it. */
 uid_t ids_owner(const Record *record);
 uid_t ids_broker(const Record *record);
 uid_t ids_on_host(const Record *record, uid_t inside);
@@ -161,6 +218,8 @@ int ids_make_mapping(const struct sandbox *sandbox, uid_t uid, gid_t gid);
 /* mount.c */
 #define MOUNT_WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 #define MOUNT_READ_ONLY (MOUNT_WRITABLE | MOUNT_ATTR_RDONLY)
+int mount_leave_host(int proc);
+void mount_return_to(int host);
 int mount_new(const char *type, unsigned attributes, const char *format, ...) printf_like(3, 4);
 int mount_clone(struct place source, uint64_t attributes, int idmap) must_check;
 void mount_attach(int tree, struct place target);
@@ -170,9 +229,12 @@ int mount_point(int dir, const char *path, mode_t type);
 
 /* volume.c */
 void volume_create(struct sandbox *sandbox);
-void volume_lay_out(const struct sandbox *sandbox);
+void volume_lay_out(const struct sandbox *sandbox, bool fresh);
+int volume_clone(struct sandbox *sandbox);
+int volume_sync(const struct sandbox *sandbox) must_check;
+int volume_release(struct sandbox *sandbox);
 void volume_reopen(struct sandbox *sandbox);
-int volume_put_to_rest(const struct sandbox *sandbox) must_check;
+int volume_put_to_rest(struct sandbox *sandbox) must_check;
 
 /* network.c */
 void network_begin(struct sandbox *sandbox);
@@ -183,13 +245,23 @@ void network_load_rules(struct frame_fds *fds, const Network *network);
 /* egress.c */
 #define EGRESS_WATCHES 4
 void egress_open(struct sandbox *sandbox, int netns);
-int64_t egress_watch(const struct egress *egress, struct pollfd events[EGRESS_WATCHES]);
+int egress_narrow(struct sandbox *sandbox, ProtobufCBinaryData rules) must_check;
+int64_t egress_watch(const struct sandbox *sandbox, struct pollfd events[EGRESS_WATCHES]);
 void egress_attend(struct sandbox *sandbox, const struct pollfd events[EGRESS_WATCHES]);
 void egress_drain(struct sandbox *sandbox);
 void egress_close(struct sandbox *sandbox);
 
+/* loan.c */
+int loan_grant(const struct sandbox *sandbox, Grant *grant, const struct frame_fds *folders);
+void loan_redeem(const struct sandbox *sandbox, Create *create, const struct frame_fds *fds);
+int loan_open(const Loan *loan) must_check;
+
 /* share.c */
-void share_prepare(const struct sandbox *sandbox, struct share *share);
+void share_choose_owner(const struct sandbox *sandbox, const struct share *share, int folder,
+			uid_t *ret_uid, gid_t *ret_gid);
+int share_clone_loan(const struct share *share) must_check;
+void share_prepare_all(struct sandbox *sandbox);
+void share_close_all(struct sandbox *sandbox);
 void share_attach(const struct share *share, int root);
 
 /* root.c */
@@ -205,7 +277,7 @@ struct root {
 struct root root_begin(const struct sandbox *sandbox);
 void root_add_proc(int root);
 void root_add_system(const struct sandbox *sandbox, int root);
-void root_add_workspace(const struct sandbox *sandbox, int root);
+void root_add_workspace(const struct sandbox *sandbox, int volume, int root);
 void root_finish(struct root *root);
 
 /* child.c */
@@ -218,10 +290,11 @@ void child_kill(int pidfd);
 void child_reap(int *pidfd);
 
 /* spawn.c */
-int spawn_init(struct sandbox *sandbox);
+int spawn_init(struct sandbox *sandbox, int volume);
 
 /* workers.c */
 int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err) must_check;
+void workers_stop(struct sandbox *sandbox);
 int workers_start_broker(struct sandbox *sandbox, struct error *err) must_check;
 
 /* audit.c */
@@ -229,8 +302,28 @@ int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *s
 void audit_create(const struct sandbox *sandbox);
 void audit_event(const struct sandbox *sandbox, const char *operation, const char *outcome);
 
+/* usage.c */
+void usage_measure(struct sandbox *sandbox);
+void usage_record(struct sandbox *sandbox);
+
+/* lasting.c */
+void lasting_prepare(struct sandbox *sandbox);
+void lasting_mount(struct sandbox *sandbox);
+void lasting_hold(struct sandbox *sandbox, const char *tenant, const Hold *hold);
+int lasting_settle(const struct sandbox *sandbox) must_check;
+bool lasting_start(struct sandbox *sandbox);
+void lasting_reset(struct sandbox *sandbox);
+int lasting_freeze(struct sandbox *sandbox, const Freeze *freeze) must_check;
+
+/* requests.c */
+void requests_announce(const struct sandbox *sandbox);
+void requests_serve(struct sandbox *sandbox);
+
 /* keeper.c */
-void keeper_announce(const struct sandbox *sandbox, int init_channel);
 void keeper_serve(struct sandbox *sandbox);
+int keeper_listen(struct sandbox *sandbox) must_check;
 void keeper_hand_over(const struct sandbox *sandbox);
+void keeper_hang_up(struct sandbox *sandbox);
+void keeper_stop(struct sandbox *sandbox);
+int keeper_keep(struct sandbox *sandbox, int64_t since_ns) must_check;
 void keeper_end(struct sandbox *sandbox);

@@ -3,16 +3,21 @@
 
 static struct sandbox sandbox = {
 	.record = RECORD__INIT,
+	.usage = USAGE__INIT,
 	.cgroups = { .init = -1, .namespace = -1, .oom_counter = -1 },
 	.egress = { .broker = -1, .channel = -1 },
+	.lasting = -1,
 	.record_fd = -1,
 	.listener = -1,
 	.userns = -1,
 	.netns = -1,
 	.image = -1,
 	.volume = -1,
+	.spare = -1,
 	.init = -1,
-	.worker = -1,
+	.init_channel = -1,
+	.workers = { -1, -1 },
+	.lease_end = NO_DEADLINE,
 };
 
 static void abandon_create(enum error_code code)
@@ -27,66 +32,130 @@ static void open_state(void)
 	sandbox.records = trust_open_folder(RECORDS_DIR, true);
 	sandbox.volumes = trust_open_folder(VOLUMES_DIR, true);
 	sandbox.audit = trust_open_folder(AUDIT_DIR, true);
+	sandbox.usage.since_ns = clock_ns(CLOCK_REALTIME);
 }
 
-static void create(const Create *request, const struct frame_fds *loans)
+static void for_the_daemon(void)
 {
-	int init_channel;
+	if (!sandbox.plan.trusted)
+		die(ERR_DENIED, "only cubbyd may ask for that; use `cubby create`");
+	sandbox.lasting = trust_open_folder(LASTING_DIR, true);
+}
 
-	open_state();
-	sandbox.record.tenant = sandbox.plan.tenant.name;
-	die_report_to(CHANNEL_FD, abandon_create);
+/* Its mounts are tried at once, so that a fault shows now and not at the first command. */
+static void create_lasting(Create *request, const struct frame_fds *fds)
+{
+	for_the_daemon();
+	sandbox.record.create = request;
+	if (request->warm && (!*request->template_ || request->n_skills || request->n_loans))
+		die(ERR_INVALID_ARGUMENT, "a warm sandbox is a template's, with nothing added");
+	if (request->warm)
+		sandbox.record.tenant = "";
+	if (request->n_loans > 0)
+		loan_redeem(&sandbox, request, fds);
+	plan_sandbox(&sandbox.plan, request, NULL);
+	record_claim(&sandbox);
+	lasting_prepare(&sandbox);
+	share_prepare_all(&sandbox);
+	share_close_all(&sandbox);
+	cgroup_create(&sandbox);
+	lasting_mount(&sandbox);
+}
+
+static void create_one_shot(const Create *request, const struct frame_fds *loans)
+{
 	plan_sandbox(&sandbox.plan, request, loans);
 	record_claim(&sandbox);
-	for (size_t i = 0; i < sandbox.plan.n_shares; i++)
-		share_prepare(&sandbox, &sandbox.plan.shares[i]);
-	init_channel = spawn_init(&sandbox);
+	share_prepare_all(&sandbox);
+	sandbox.init_channel = spawn_init(&sandbox, -1);
+}
+
+static void create(Create *request, struct frame_fds *fds)
+{
+	open_state();
+	sandbox.record.tenant = sandbox.plan.grants.tenant;
+	die_report_to(CHANNEL_FD, abandon_create);
+	if (request->lasting) {
+		create_lasting(request, fds);
+		frame_fds_done(fds);
+	} else {
+		create_one_shot(request, fds);
+	}
 	audit_create(&sandbox);
 	die_report_to(CHANNEL_FD, NULL);
-	keeper_announce(&sandbox, init_channel);
-	for (size_t i = 0; i < sandbox.plan.n_shares; i++)
-		close_owned(&sandbox.plan.shares[i].fd);
 	keeper_serve(&sandbox);
 }
 
-static void reopen(const char *id)
+/* It keeps the settings that it was created with, but gets the present release's filters. */
+static void restore_plan(const struct census *census)
 {
+	struct plan *plan = &sandbox.plan;
+	const Policy *present = plan->file.policy;
+	struct error err;
+
+	if (policy_file_read(trust_open_revision(sandbox.record.revision), &plan->file, &err) < 0)
+		die(err.code, "%s", err.message);
+	plan->file.policy->filters = present->filters;
+	plan->file.policy->daemon_uid = present->daemon_uid;
+	plan->grants.listed = NULL;
+	plan_sandbox(plan, sandbox.record.create, NULL);
+	census_choose_cpus(census, &sandbox.record, plan->spec->cpu_millis);
+	if (!cgroup_remove(&sandbox.cgroups, &sandbox.record))
+		die(ERR_IN_USE, "the sandbox's last processes are still ending; try again");
+}
+
+static void reopen(const char *id, bool held)
+{
+	struct census census;
+
 	open_state();
-	if (!record_find_kept(&sandbox, id)) {
+	if (held)
+		for_the_daemon();
+	if (!record_find(&sandbox, id, held, &census)) {
 		keeper_hand_over(&sandbox);
 		return;
 	}
-	sandbox.userns = ids_map_namespace(&sandbox, 0);
-	volume_reopen(&sandbox);
-	keeper_announce(&sandbox, -1);
+	if (held) {
+		restore_plan(&census);
+		lasting_prepare(&sandbox);
+	} else {
+		sandbox.userns = ids_map_namespace(&sandbox, 0);
+		volume_reopen(&sandbox);
+	}
 	keeper_serve(&sandbox);
 }
 
-/* A caller learns the names that it was granted, and nothing else of the policy. */
-static void describe(void)
+static void discard(char *id)
 {
-	Tenant grants = sandbox.plan.tenant;
-	Reply reply = REPLY__INIT;
-
-	grants.n_uids = grants.n_gids = 0;
-	reply.grants = &grants;
-	must(frame_send(CHANNEL_FD, &reply.base, NULL, deadline_in(PATIENCE_MS)), "answer");
+	for_the_daemon();
+	open_state();
+	record_discard(&sandbox, id);
+	query_answer(&(Reply)REPLY__INIT, NULL);
 }
 
-/* And of a template that it was granted, the spec and its network's rules. */
-static void explain(char *template)
+static void dispatch(const Request *request, struct frame_fds *fds)
 {
-	SandboxInfo info = SANDBOX_INFO__INIT;
-	Create choice = CREATE__INIT;
-	Reply reply = REPLY__INIT;
-
-	choice.template_ = template;
-	plan_choose_template(&sandbox.plan, &choice);
-	info.spec = sandbox.plan.spec;
-	reply.sandbox = &info;
-	if (sandbox.plan.network)
-		reply.rules = sandbox.plan.network->rules;
-	must(frame_send(CHANNEL_FD, &reply.base, NULL, deadline_in(PATIENCE_MS)), "answer");
+	switch (request->operation_case) {
+	case REQUEST__OPERATION_CREATE:
+		return create(request->create, fds);
+	case REQUEST__OPERATION_REOPEN:
+		return reopen(request->reopen, false);
+	case REQUEST__OPERATION_RECALL:
+		return reopen(request->recall, true);
+	case REQUEST__OPERATION_DISCARD:
+		return discard(request->discard);
+	case REQUEST__OPERATION_DESCRIBE:
+		return query_describe(&sandbox.plan);
+	case REQUEST__OPERATION_EXPLAIN:
+		return query_explain(&sandbox.plan, request->explain);
+	case REQUEST__OPERATION_LEND:
+		return query_lend(&sandbox, request->lend, fds);
+	case REQUEST__OPERATION_SURVEY:
+		for_the_daemon();
+		return query_survey(&sandbox);
+	default:
+		die(ERR_INVALID_ARGUMENT, "that cannot be the first request");
+	}
 }
 
 int main(int argc, char **argv)
@@ -97,24 +166,15 @@ int main(int argc, char **argv)
 
 	if (argc != 1 || !argv[0][0])
 		return 2;
-	entry_take_over(&sandbox);
-	request = frame_receive(CHANNEL_FD, &request__descriptor, MAX_REQUEST, &fds,
+	/* Its name is only a hint of what will be asked. */
+	entry_take_over(&sandbox, !streq(argv[0], UNHURRIED_LAUNCHER));
+	request = frame_receive(CHANNEL_FD, &request__descriptor, MAX_FIRST_REQUEST, &fds,
 				deadline_in(PATIENCE_MS));
 	if (!request)
 		die(ERR_INVALID_ARGUMENT, "the launcher cannot read its request: %m");
 	if (policy_file_read(trust_open_policy(), &sandbox.plan.file, &err) < 0)
 		die(err.code, "%s", err.message);
 	plan_choose_tenant(&sandbox.plan, &sandbox.caller, request->tenant);
-	if (request->operation_case == REQUEST__OPERATION_CREATE)
-		create(request->create, &fds);
-	else if (request->operation_case == REQUEST__OPERATION_REOPEN)
-		reopen(request->reopen);
-	else if (request->operation_case == REQUEST__OPERATION_DESCRIBE)
-		describe();
-	else if (request->operation_case == REQUEST__OPERATION_EXPLAIN)
-		explain(request->explain);
-	else
-		die(ERR_INVALID_ARGUMENT,
-		    "the first request must be create, reopen, describe or explain");
+	dispatch(request, &fds);
 	return 0;
 }

@@ -3,6 +3,23 @@
 
 #include <stdarg.h>
 
+/* Moves into a private copy of the host's mounts, and returns the way back. */
+int mount_leave_host(int proc)
+{
+	int host = must(openat(proc, "self/ns/mnt", O_RDONLY | O_CLOEXEC),
+			"open the host's mount namespace");
+
+	must(unshare(CLONE_NEWNS), "make a mount namespace");
+	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
+	return host;
+}
+
+void mount_return_to(int host)
+{
+	must(setns(host, CLONE_NEWNS), "return to the host's mount namespace");
+	(void)close(host);
+}
+
 /* Returns a new, detached filesystem. Its options are as in fstab, and never the caller's text. */
 int mount_new(const char *type, unsigned attributes, const char *format, ...)
 {
@@ -70,23 +87,25 @@ struct place mount_fixed_point(int root, const char *path, mode_t type)
 	int made = make_node(root, path + 1, type);
 
 	if (made < 0 && errno == ENOENT && strchr(path + 1, '/')) {
-		(void)mount_fixed_point(
-			root, must_format("%.*s", (int)(strrchr(path, '/') - path), path), S_IFDIR);
+		auto_free char *above = must_format("%.*s", (int)(strrchr(path, '/') - path), path);
+
+		(void)mount_fixed_point(root, above, S_IFDIR);
 		made = make_node(root, path + 1, type);
 	}
 	must(made, "make a path in the sandbox");
 	return IN_ROOT(root, path);
 }
 
-static int open_inside(int dir, const char *path)
+static int open_inside(int dir, const char *path, mode_t type)
 {
-	return fs_open(dir, path, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+	return fs_open(dir, path, O_PATH | (type == S_IFDIR ? O_DIRECTORY : 0), 0,
+		       RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
 }
 
 /* Opens any path with dir as its root, first making it, as `type`, and its parents if need be. */
 int mount_point(int dir, const char *path, mode_t type)
 {
-	int fd = open_inside(dir, path);
+	int fd = open_inside(dir, path, type);
 
 	if (fd < 0 && errno == ENOENT) {
 		const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
@@ -94,7 +113,11 @@ int mount_point(int dir, const char *path, mode_t type)
 		auto_close int parent = mount_point(dir, above, S_IFDIR);
 
 		must(make_node(parent, name, type), "make a path in the sandbox");
-		fd = open_inside(dir, path);
+		fd = open_inside(dir, path, type);
 	}
+	if (fd < 0 && (errno == ELOOP || errno == ENOTDIR))
+		die(ERR_INVALID_STATE,
+		    "%.300s is needed as a folder, but it or one above it has become a file or a link; remove that with `cubby files rm`, or reset the sandbox",
+		    path);
 	return must(fd, "open a path in the sandbox");
 }

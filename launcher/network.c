@@ -54,6 +54,7 @@ int network_await(struct sandbox *sandbox)
 	siginfo_t end;
 
 	must(waitid(P_PID, (id_t)sandbox->net_helper, &end, WEXITED), "make a network namespace");
+	sandbox->net_helper = 0;
 	holder = take_fd(&sandbox->netns);
 	errno = end.si_status;
 	return must(holder < 0 ? -1 : ioctl(holder, SIOCGSKNS), "make a network namespace");
@@ -148,7 +149,7 @@ void network_load_rules(struct frame_fds *fds, const Network *network)
 	struct nfgenmsg group = { .res_id = htons(LOG_GROUP) };
 	struct nfulnl_msg_config_cmd bind_group = { NFULNL_CFG_CMD_BIND };
 	struct nfulnl_msg_config_mode copy = { .copy_mode = NFULNL_COPY_PACKET };
-	int fd = fds->fd[EGRESS_DESCRIPTOR__PACKETS] = nl_socket_get_fd(sock), size = SOCKET_BUFFER;
+	int fd = nl_socket_get_fd(sock), size = SOCKET_BUFFER;
 
 	if (setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &size, sizeof size) < 0 ||
 	    setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof size) < 0 ||
@@ -160,4 +161,6 @@ void network_load_rules(struct frame_fds *fds, const Network *network)
 						   ATTRIBUTE(NFULA_CFG_MODE, copy),
 						   { 0 } }),
 		     "load the sandbox's nftables rules");
+	fds->fd[EGRESS_DESCRIPTOR__PACKETS] = must(fcntl(fd, F_DUPFD_CLOEXEC, 0), "use netlink");
+	nl_socket_free(sock);
 }

@@ -1,9 +1,11 @@
 /*
  * Records: one root-only file for each sandbox, locked by its keeper for as long as that lives.
- * They are the only account of who owns what, of which ids are in use, and of quotas. One that
- * nobody locks is what a dead launcher left, or a kept workspace.
+ * They are the only account of who owns what, of which ids are in use, and of quotas. One in
+ * RECORDS_DIR that nobody locks is what a dead launcher left, or a kept workspace. Holding a
+ * sandbox moves its record to LASTING_DIR, where it needs no keeper, and it goes back to be
+ * removed.
  *
- * The lock on the folder orders all reading, writing and probing of records.
+ * The lock on RECORDS_DIR orders all reading, writing and probing of records.
  */
 #include "launcher/launcher.h"
 
@@ -11,22 +13,17 @@
 #include <sys/file.h>
 #include <sys/random.h>
 
-#define RECORD_VERSION 1
-#define MAX_RECORD (32 * KIB)
+#define MAX_RECORD MIB
+#define STAGED ".new"
 
-struct census {
-	uint64_t sandboxes, disk; /* The tenant's. */
-	bool slots[MAX_SANDBOXES];
-	unsigned cpu_users[CPU_SETSIZE];
-	int ending; /* A record whose keeper is about to free what it holds. */
-};
-
-static Record *read_record(int fd)
+/* NULL for one that is torn. */
+Record *record_read(int fd)
 {
-	static uint8_t packed[MAX_RECORD];
-	int size = must(pread(fd, packed, sizeof packed, 0), "read a sandbox's record");
+	off_t size = must(lseek(fd, 0, SEEK_END), "read a sandbox's record");
+	auto_free uint8_t *packed = must_allocate(malloc((size_t)size + 1));
 	Record *record;
 
+	size = must(pread(fd, packed, (size_t)size, 0), "read a sandbox's record");
 	errno = 0;
 	record = size > 0 ? record__unpack(NULL, (size_t)size, packed) : NULL;
 	/* Want of memory must not make somebody's record look torn. */
@@ -38,22 +35,25 @@ static int write_record(int fd, const Record *record)
 	size_t size = 0;
 	auto_free uint8_t *frame = frame_pack(&record->base, &size);
 
-	if (!frame || lseek(fd, 0, SEEK_SET) < 0 ||
+	errno = size > MAX_RECORD ? EFBIG : errno;
+	if (!frame || size > MAX_RECORD || lseek(fd, 0, SEEK_SET) < 0 ||
 	    fs_write_all(fd, frame + FRAME_HEADER, size - FRAME_HEADER) < 0)
 		return -1;
 	return record->kept_until_ns ? ftruncate(fd, (off_t)size - FRAME_HEADER) : 0;
 }
 
-static bool try_lock(int fd)
+bool record_try_lock(int fd)
 {
 	return flock(fd, LOCK_EX | LOCK_NB) == 0 ||
 	       must(errno == EWOULDBLOCK ? 0 : -1, "lock a sandbox's record");
 }
 
-static bool still_kept(const Record *record)
+/* When the retention of a kept or a held workspace ends. */
+int64_t record_gone_ns(const Record *record)
 {
-	return record->state == RECORD__STATE__KEPT &&
-	       clock_ns(CLOCK_REALTIME) < record->kept_until_ns;
+	return record->state == RECORD__STATE__KEPT
+		       ? record->kept_until_ns
+		       : record->ends_ns + (int64_t)record->retention_ms * 1000000;
 }
 
 /* The record goes last, so that a crash here leaves it for the next sweep. */
@@ -61,117 +61,19 @@ void record_remove(const struct sandbox *sandbox, const Record *record)
 {
 	auto_free char *socket_path = must_format(KEEPERS_DIR "/%s", record->id);
 
-	if (record->kept_until_ns)
+	if (record->kept_until_ns || record->create)
 		(void)unlink(socket_path);
 	if (cgroup_remove(&sandbox->cgroups, record) &&
 	    (unlinkat(sandbox->volumes, record->id, 0) == 0 || errno == ENOENT))
 		(void)unlinkat(sandbox->records, record->id, 0);
 }
 
-/* Clears up after a record that nobody locks. Returns whether it is gone. */
-static bool sweep(const struct sandbox *sandbox, char *name, const Record *record)
+/* A sandbox's life begins when it has a tenant. */
+static void start_clock(Record *record, const Spec *spec)
 {
-	Record torn = RECORD__INIT;
-
-	torn.id = name;
-	if (record &&
-	    (record->version > RECORD_VERSION || (still_kept(record) && !record->in_memory)))
-		return false;
-	record_remove(sandbox, record && streq(record->id, name) ? record : &torn);
-	return faccessat(sandbox->records, name, F_OK, 0) < 0;
-}
-
-static void count(struct census *census, const Record *record, const char *tenant)
-{
-	if (record->slot < MAX_SANDBOXES)
-		census->slots[record->slot] = true;
-	for (size_t i = 0; record->state == RECORD__STATE__LIVE && i < record->n_cpus; i++)
-		census->cpu_users[record->cpus[i] % CPU_SETSIZE]++;
-	if (streq(record->tenant, tenant)) {
-		census->sandboxes += record->state != RECORD__STATE__KEPT;
-		census->disk += record->disk;
-	}
-}
-
-/* Takes the folder's lock, and leaves it held. */
-static void take_census(struct sandbox *sandbox, struct census *census)
-{
-	auto_closedir DIR *dir = NULL;
-	struct dirent *entry;
-
-	*census = (struct census){ .ending = -1 };
-	must(flock(sandbox->records, LOCK_EX), "lock the records");
-	dir = fs_list(sandbox->records);
-	while (dir && (entry = fs_next(dir))) {
-		auto_close int fd = fs_open_beneath(sandbox->records, entry->d_name, O_RDONLY, 0);
-		auto_message Record *record = NULL;
-
-		if (fd < 0 && errno == ENOENT)
-			continue; /* Its keeper has just finished. */
-		record = read_record(must(fd, "open a sandbox's record"));
-		if (try_lock(fd)) {
-			if (sweep(sandbox, entry->d_name, record))
-				continue;
-		} else if (record && record->state == RECORD__STATE__ENDING && census->ending < 0) {
-			census->ending = take_fd(&fd);
-		}
-		if (record)
-			count(census, record, sandbox->plan.tenant.name);
-	}
-	must(errno ? -1 : 0, "list the records");
-}
-
-/* Drops the folder's lock. Returns false if no keeper is clearing up, or else once one has. */
-static bool wait_for_ending(const struct sandbox *sandbox, struct census *census)
-{
-	auto_close int ending = take_fd(&census->ending);
-
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
-	return ending >= 0 && must(flock(ending, LOCK_EX), "wait for a sandbox to end") == 0;
-}
-
-bool record_wait_for_room(struct sandbox *sandbox)
-{
-	struct census census;
-
-	take_census(sandbox, &census);
-	return wait_for_ending(sandbox, &census);
-}
-
-/* Why the sandbox does not fit, or NULL. */
-static const char *shortage(const struct plan *plan, const struct census *census)
-{
-	if (census->sandboxes >= plan->tenant.max_sandboxes)
-		return "this tenant has as many sandboxes as its max_sandboxes allows";
-	if (census->disk + plan->spec->disk > plan->tenant.max_disk)
-		return "this sandbox's disk would take the tenant over its max_disk";
-	return memchr(census->slots, false, MAX_SANDBOXES) ? NULL : "this host is full";
-}
-
-/*
- * Programs size their worker pools by the processors that they may run on, so a sandbox gets as
- * many as its quota could keep busy: the least used, and among equals not the keeper's own.
- */
-static void choose_cpus(Record *record, const struct census *census, uint32_t cpu_millis)
-{
-	int here = must(sched_getcpu(), "find the current processor");
-	cpu_set_t unused;
-
-	must(sched_getaffinity(0, sizeof unused, &unused), "list the processors");
-	record->cpus = must_allocate(calloc((size_t)CPU_COUNT(&unused), sizeof *record->cpus));
-	while (record->n_cpus * 1000 < cpu_millis && CPU_COUNT(&unused) > 0) {
-		int best = -1;
-
-		for (int i = 0; i < CPU_SETSIZE; i++) {
-			int cpu = (here + 1 + i) % CPU_SETSIZE;
-
-			if (CPU_ISSET(cpu, &unused) &&
-			    (best < 0 || census->cpu_users[cpu] < census->cpu_users[best]))
-				best = cpu;
-		}
-		CPU_CLR(best, &unused);
-		record->cpus[record->n_cpus++] = (uint32_t)best;
-	}
+	record->created_ns = clock_ns(CLOCK_REALTIME);
+	if (record->create && *record->tenant)
+		record->ends_ns = record->created_ns + (int64_t)spec->max_lifetime_ms * 1000000;
 }
 
 static void describe(Record *record, const struct plan *plan)
@@ -189,7 +91,9 @@ static void describe(Record *record, const struct plan *plan)
 	record->workdir = plan->environment->workdir;
 	record->max_export = plan->spec->max_export;
 	record->retention_ms = plan->spec->retention_ms;
-	record->created_ns = clock_ns(CLOCK_REALTIME);
+	record->file_rules = plan->template->file_rules;
+	record->n_file_rules = plan->template->n_file_rules;
+	start_clock(record, plan->spec);
 }
 
 /* Checks the quotas and writes the record. Nothing is made for a sandbox before this. */
@@ -197,21 +101,15 @@ void record_claim(struct sandbox *sandbox)
 {
 	Record *record = &sandbox->record;
 	struct census census;
-	const char *problem;
 
-	do {
-		take_census(sandbox, &census);
-		problem = shortage(&sandbox->plan, &census);
-	} while (problem && wait_for_ending(sandbox, &census));
-	if (problem)
-		die(ERR_LIMIT_REACHED, "%s; wait for a sandbox to end, or destroy a kept workspace",
-		    problem);
-	close_owned(&census.ending);
+	census_admit(sandbox, &census);
 	describe(record, &sandbox->plan);
 	while (census.slots[record->slot])
 		record->slot++;
-	choose_cpus(record, &census, sandbox->plan.spec->cpu_millis);
+	census_choose_cpus(&census, record, sandbox->plan.spec->cpu_millis);
 	cgroup_choose(sandbox);
+	if (record->create)
+		record->revision = trust_keep_revision(sandbox->plan.file.fd);
 	sandbox->record_fd =
 		must(fs_open_beneath(sandbox->records, record->id, O_RDWR | O_CREAT | O_EXCL, 0600),
 		     "record the sandbox");
@@ -220,46 +118,143 @@ void record_claim(struct sandbox *sandbox)
 	must(flock(sandbox->records, LOCK_UN), "unlock the records");
 }
 
-/* Loads a kept workspace's record. Returns true with it locked, or false if it has a keeper. */
-bool record_find_kept(struct sandbox *sandbox, const char *id)
+/* Gives a warm sandbox to the plan's tenant, if the quotas allow. */
+void record_assign(struct sandbox *sandbox)
 {
-	bool admin = sandbox->caller.uid == 0 && streq(sandbox->plan.tenant.name, "root");
-	auto_close int fd = -1;
 	struct census census;
-	Record *record;
 
-	take_census(sandbox, &census); /* For its sweep: what has expired is not found. */
-	close_owned(&census.ending);
-	if (strlen(id) == ID_LENGTH && rule_name_ok(id))
-		fd = fs_open_beneath(sandbox->records, id, O_RDWR, 0);
-	record = fd < 0 ? NULL : read_record(fd);
-	if (!record || (record->state != RECORD__STATE__LIVE && !still_kept(record)) ||
-	    !(admin || streq(record->tenant, sandbox->plan.tenant.name)))
-		die(ERR_NOT_FOUND, "there is no workspace \"%.80s\"; its retention may have ended",
-		    id);
-	if (record->version != RECORD_VERSION)
-		die(ERR_INVALID_STATE, "a newer Cubby kept this workspace; upgrade to open it");
-	if (!still_kept(record))
-		die(ERR_INVALID_STATE, "sandbox %s belongs to a `cubby run` that has not ended",
-		    id);
-	sandbox->record = *record;
-	if (try_lock(fd))
-		sandbox->record_fd = take_fd(&fd);
+	sandbox->record.tenant = sandbox->plan.grants.tenant;
+	if (sandbox->plan.grants.listed)
+		census_admit(sandbox, &census);
+	else
+		must(flock(sandbox->records, LOCK_EX), "lock the records");
+	if (!trust_is_current(sandbox->record.revision))
+		die(ERR_INVALID_STATE, "the policy has changed since this sandbox was made");
+	start_clock(&sandbox->record, sandbox->plan.spec);
+	must(write_record(sandbox->record_fd, &sandbox->record), "record the sandbox");
 	must(flock(sandbox->records, LOCK_UN), "unlock the records");
-	return sandbox->record_fd >= 0;
 }
 
-/* In place, so that it needs no room on a full disk. A kept record must survive a power cut. */
-int record_update(struct sandbox *sandbox, Record__State state)
+/* Moves the record to LASTING_DIR, or back. */
+int record_hold(struct sandbox *sandbox, bool held)
 {
 	int result = flock(sandbox->records, LOCK_EX);
 
+	if (result == 0)
+		result = index_rename(sandbox, &sandbox->record, held ? sandbox->records : -1,
+				      sandbox->record.id);
+	if (result == 0)
+		sandbox->held = held;
+	return flock(sandbox->records, LOCK_UN) < 0 ? -1 : result;
+}
+
+int record_sync(const struct sandbox *sandbox)
+{
+	return fsync(sandbox->record_fd) < 0
+		       ? -1
+		       : fsync(sandbox->held ? sandbox->lasting : sandbox->records);
+}
+
+/* A power cut must not tear the record of a sandbox that is held, so that one is replaced whole. */
+static int replace(struct sandbox *sandbox)
+{
+	auto_close int fd = openat(sandbox->lasting, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+	int result = -1;
+
+	if (fd < 0 || flock(fd, LOCK_EX) < 0 || write_record(fd, &sandbox->record) < 0 ||
+	    fsync(fd) < 0 || flock(sandbox->records, LOCK_EX) < 0)
+		return -1;
+	(void)unlinkat(sandbox->volumes, STAGED, 0);
+	if (linkat(fd, "", sandbox->volumes, STAGED, AT_EMPTY_PATH) == 0)
+		result = index_rename(sandbox, &sandbox->record, sandbox->volumes, STAGED);
+	if (result == 0)
+		result = dup3(fd, sandbox->record_fd, O_CLOEXEC);
+	return flock(sandbox->records, LOCK_UN) < 0 || result < 0 ? -1 : record_sync(sandbox);
+}
+
+/* Any other is written in place, which needs no room on a full disk. */
+int record_update(struct sandbox *sandbox, Record__State state)
+{
+	int result;
+
 	sandbox->record.state = state;
+	if (sandbox->held)
+		return replace(sandbox);
+	result = flock(sandbox->records, LOCK_EX);
 	if (result == 0)
 		result = write_record(sandbox->record_fd, &sandbox->record);
 	if (flock(sandbox->records, LOCK_UN) < 0 || result < 0)
 		return -1;
-	if (state != RECORD__STATE__KEPT)
-		return 0;
-	return fsync(sandbox->record_fd) < 0 ? -1 : fsync(sandbox->records);
+	return state == RECORD__STATE__KEPT ? record_sync(sandbox) : 0;
+}
+
+static int open_record(int dir, const char *id)
+{
+	int fd = strlen(id) == ID_LENGTH && rule_name_ok(id) && dir >= 0
+			 ? fs_open_beneath(dir, id, O_RDWR, 0)
+			 : (errno = ENOENT, -1);
+
+	return fd < 0 && errno == ENOENT ? -1 : must(fd, "open a sandbox's record");
+}
+
+/* Refuses a record that the caller may not open, as if there were none if it is another's. */
+static void check_access(const struct sandbox *sandbox, const Record *record, const char *id)
+{
+	const char *tenant = sandbox->plan.grants.tenant;
+	bool admin = sandbox->plan.trusted && streq(tenant, "root");
+	bool at_rest = record && (record->state == RECORD__STATE__KEPT || sandbox->held);
+
+	if (!record || record->state == RECORD__STATE__ENDING ||
+	    (at_rest && clock_ns(CLOCK_REALTIME) >= record_gone_ns(record)) ||
+	    !(admin || streq(record->tenant, tenant)))
+		die(ERR_NOT_FOUND, "there is no workspace \"%.80s\"; its retention may have ended",
+		    id);
+	if (record->version != RECORD_VERSION)
+		die(ERR_INVALID_STATE, "a newer Cubby kept this workspace; upgrade to open it");
+	if (!at_rest)
+		die(ERR_INVALID_STATE, "sandbox %s belongs to a `cubby run` that has not ended",
+		    id);
+}
+
+/* Loads a kept or a held record. Returns true with it locked, or false if it has a keeper. */
+bool record_find(struct sandbox *sandbox, const char *id, bool held, struct census *census)
+{
+	auto_close int fd = -1;
+	Record *record;
+
+	census_take(sandbox, census);
+	close_owned(&census->ending);
+	fd = open_record(held ? sandbox->lasting : sandbox->records, id);
+	record = fd < 0 ? NULL : record_read(fd);
+	sandbox->held = held;
+	check_access(sandbox, record, id);
+	sandbox->record = *record;
+	if (record_try_lock(fd))
+		sandbox->record_fd = take_fd(&fd);
+	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	if (sandbox->record_fd >= 0 && record->in_memory)
+		die(ERR_NOT_FOUND, "sandbox %s was in memory, and has been lost", id);
+	return sandbox->record_fd >= 0;
+}
+
+/* Removes a held sandbox that has no keeper, even if its record or its volume is damaged. */
+void record_discard(struct sandbox *sandbox, char *id)
+{
+	auto_close int fd = -1;
+	Record unread = RECORD__INIT, *record;
+	struct census census;
+
+	census_take(sandbox, &census);
+	close_owned(&census.ending);
+	fd = open_record(sandbox->lasting, id);
+	if (fd < 0)
+		return;
+	if (!record_try_lock(fd))
+		die(ERR_IN_USE, "sandbox %s still has a keeper; try again", id);
+	unread.id = id;
+	unread.slot = MAX_SANDBOXES;
+	record = record_read(fd);
+	sandbox->record = record && streq(record->id, id) ? *record : unread;
+	must(record_hold(sandbox, false), "remove the sandbox");
+	record_remove(sandbox, &sandbox->record);
 }

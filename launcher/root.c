@@ -130,10 +130,14 @@ static void add_host_image(int root)
 	auto_closedir DIR *etc = opendir("/etc");
 	const struct dirent *entry;
 
-	while (etc && (entry = fs_next(etc)))
+	while (etc && (entry = fs_next(etc))) {
+		char path[sizeof "/etc/" + NAME_MAX];
+
+		(void)stpcpy(stpcpy(path, "/etc/"), entry->d_name);
 		for (size_t i = 0; i < ARRAY_LEN(host_etc_prefixes); i++)
 			if (starts_with(entry->d_name, host_etc_prefixes[i]))
-				add_host_path(root, must_format("/etc/%s", entry->d_name));
+				add_host_path(root, path);
+	}
 	must(errno ? -1 : 0, "list the host's system files");
 	for (size_t i = 0; i < ARRAY_LEN(host_paths); i++)
 		add_host_path(root, host_paths[i]);
@@ -145,14 +149,14 @@ static void add_names(int root, const Environment *environment)
 {
 	const char *user = environment->user;
 	uid_t id = environment->uid;
+	auto_free char *users = must_format(
+		"%s:x:%u:%u::%s:/bin/bash\n%snobody:x:65534:65534::/:/bin/false\n", user, id, id,
+		environment->home, id ? "root:x:0:0::/root:/bin/bash\n" : "");
+	auto_free char *groups = must_format("%s:x:%u:\n%stty:x:5:\nnogroup:x:65534:\n", user, id,
+					     id ? "root:x:0:\n" : "");
 
-	add_file(root, "/etc/passwd",
-		 must_format("%s:x:%u:%u::%s:/bin/bash\n%snobody:x:65534:65534::/:/bin/false\n",
-			     user, id, id, environment->home,
-			     id ? "root:x:0:0::/root:/bin/bash\n" : ""));
-	add_file(root, "/etc/group",
-		 must_format("%s:x:%u:\n%stty:x:5:\nnogroup:x:65534:\n", user, id,
-			     id ? "root:x:0:\n" : ""));
+	add_file(root, "/etc/passwd", users);
+	add_file(root, "/etc/group", groups);
 	add_file(root, "/etc/hostname", HOSTNAME "\n");
 	add_file(root, "/etc/hosts",
 		 "127.0.0.1 localhost " HOSTNAME "\n::1 localhost ip6-localhost\n");
@@ -221,12 +225,8 @@ static void add_dev(int root, const Spec *spec)
 struct root root_begin(const struct sandbox *sandbox)
 {
 	uid_t owner = ids_on_host(&sandbox->record, 0);
-	struct root root = { .host = must(
-				     openat(sandbox->proc, "self/ns/mnt", O_RDONLY | O_CLOEXEC),
-				     "open the host's mount namespace") };
+	struct root root = { .host = mount_leave_host(sandbox->proc) };
 
-	must(unshare(CLONE_NEWNS), "make a mount namespace");
-	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
 	root.fd = mount_new("tmpfs", MOUNT_WRITABLE, "mode=755,uid=%u,gid=%u", owner, owner);
 	mount_attach(root.fd, ON_HOST(RECORDS_DIR)); /* Any place will do. */
 	mount_bind(ON_HOST(INIT_PATH), mount_fixed_point(root.fd, ROOT_INIT, S_IFREG),
@@ -251,28 +251,29 @@ void root_add_system(const struct sandbox *sandbox, int root)
 	ids_act_as(0);
 }
 
-static void add_volume_part(const struct sandbox *sandbox, const char *part, int root,
-			    const char *path)
+static void add_volume_part(int volume, const char *part, int root, const char *path)
 {
+	auto_close int source = mount_point(volume, part, S_IFDIR);
 	auto_close int target = mount_point(root, path, S_IFDIR);
 
-	mount_bind((struct place){ sandbox->volume, part }, AT(target), MOUNT_WRITABLE);
+	mount_bind(AT(source), AT(target), MOUNT_WRITABLE);
 }
 
 /* Last, so that no path above is resolved through anything that somebody else can write. */
-void root_add_workspace(const struct sandbox *sandbox, int root)
+void root_add_workspace(const struct sandbox *sandbox, int volume, int root)
 {
 	const struct plan *plan = &sandbox->plan;
 	const char *workdir = plan->environment->workdir;
 
 	/* Only an attached mount can be cloned. This place goes with the rest of the old root. */
-	mount_attach(sandbox->volume, ON_HOST(VOLUMES_DIR));
-	add_volume_part(sandbox, VOLUME_TMP, root, "/tmp");
+	mount_attach(volume, ON_HOST(VOLUMES_DIR));
+	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
+	add_volume_part(volume, VOLUME_TMP, root, "/tmp");
 	if (!streq(plan->environment->home, workdir))
-		add_volume_part(sandbox, VOLUME_HOME, root, plan->environment->home);
-	add_volume_part(sandbox, VOLUME_WORKSPACE, root, workdir);
+		add_volume_part(volume, VOLUME_HOME, root, plan->environment->home);
+	add_volume_part(volume, VOLUME_WORKSPACE, root, workdir);
 	for (size_t i = 0; i < plan->template->n_read_only; i++) {
-		const char *path = must_format("%s/%s", workdir, plan->template->read_only[i]);
+		auto_free char *path = must_format("%s/%s", workdir, plan->template->read_only[i]);
 		auto_close int folder = mount_point(root, path, S_IFDIR);
 
 		/* Mount points inside must exist before the folder is read-only. */
@@ -293,7 +294,6 @@ void root_finish(struct root *root)
 	must(fchdir(root->fd), "enter the new root");
 	must(syscall(SYS_pivot_root, ".", "."), "enter the new root");
 	must(umount2(".", MNT_DETACH), "detach the host's root");
-	must(setns(root->host, CLONE_NEWNS), "return to the host's mount namespace");
+	mount_return_to(root->host);
 	close_owned(&root->fd);
-	close_owned(&root->host);
 }

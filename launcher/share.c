@@ -33,7 +33,8 @@ static int open_admin_folder(const struct share *share)
 }
 
 /* The one host user and group as whom the sandbox's user acts in this folder. */
-static int map_owner(const struct sandbox *sandbox, const struct share *share, int folder)
+void share_choose_owner(const struct sandbox *sandbox, const struct share *share, int folder,
+			uid_t *ret_uid, gid_t *ret_gid)
 {
 	const struct caller *caller = &sandbox->caller;
 	struct stat status;
@@ -48,31 +49,74 @@ static int map_owner(const struct sandbox *sandbox, const struct share *share, i
 	    (!share->folder && caller->uid != 0 && status.st_uid != caller->uid))
 		die(ERR_DENIED, "the folder for %s is not your own; copy it in with --in instead",
 		    share->target);
-	if (!share->folder && caller->uid != 0 && !plan_caller_in_group(caller, status.st_gid))
+	if (!share->folder && caller->uid != 0 && !grants_in_group(caller, status.st_gid))
 		status.st_gid = caller->gid;
 	if (share->folder && status.st_gid == 0)
 		die(ERR_DENIED,
 		    "the host folder \"%s\" belongs to the group root, so it cannot be mounted "
 		    "writable; ask the admin to give it to another group",
 		    share->folder->name);
-	return ids_make_mapping(sandbox, status.st_uid, status.st_gid);
+	*ret_uid = status.st_uid;
+	*ret_gid = status.st_gid;
 }
 
-/* Runs in the caller's mount namespace. Read-only admin folders are never idmapped. */
-void share_prepare(const struct sandbox *sandbox, struct share *share)
+static int clone_folder(const struct share *share, int folder, int idmap)
+{
+	return mount_clone(AT(folder), share->writable ? MOUNT_WRITABLE : MOUNT_READ_ONLY, idmap);
+}
+
+/* Returns a mount of the folder, with no guards on it. Fails with ENOENT if it has gone. */
+int share_clone_loan(const struct share *share)
+{
+	auto_close int folder = loan_open(share->loan);
+
+	errno = ENOENT;
+	return folder < 0 ? -1 : clone_folder(share, folder, share->idmap);
+}
+
+/* Read-only admin folders are never idmapped. */
+static int clone_share(const struct sandbox *sandbox, const struct share *share, bool mapped)
 {
 	auto_close int folder = share->folder ? open_admin_folder(share) : share->fd;
-	auto_close int idmap =
-		share->folder && !share->writable ? -1 : map_owner(sandbox, share, folder);
+	auto_close int idmap = -1;
+	uid_t uid;
+	gid_t gid;
 
-	share->fd =
-		mount_clone(AT(folder), share->writable ? MOUNT_WRITABLE : MOUNT_READ_ONLY, idmap);
-	if (share->fd < 0 && idmap >= 0 && (errno == EINVAL || errno == EPERM))
+	if (mapped) {
+		share_choose_owner(sandbox, share, folder, &uid, &gid);
+		idmap = ids_make_mapping(sandbox, uid, gid);
+	}
+	return clone_folder(share, folder, idmap);
+}
+
+static void prepare(const struct sandbox *sandbox, struct share *share)
+{
+	const bool mapped = !share->folder || share->writable;
+
+	share->fd = share->loan ? share_clone_loan(share) : clone_share(sandbox, share, mapped);
+	if (share->fd < 0 && share->loan && errno == ENOENT)
+		die(ERR_INVALID_STATE,
+		    "the folder that was lent for %s has been moved, replaced or given away; put it back, or create another sandbox",
+		    share->target);
+	if (share->fd < 0 && mapped && (errno == EINVAL || errno == EPERM))
 		die(ERR_INVALID_ARGUMENT,
 		    "the folder for %s, or a mount inside it, is on a filesystem that cannot map ids "
 		    "(NFS, overlayfs, FUSE, or tmpfs before Linux 6.3); copy it in with --in instead",
 		    share->target);
 	must(share->fd, "mount a host folder");
+}
+
+/* Runs in the caller's mount namespace. */
+void share_prepare_all(struct sandbox *sandbox)
+{
+	for (size_t i = 0; i < sandbox->plan.n_shares; i++)
+		prepare(sandbox, &sandbox->plan.shares[i]);
+}
+
+void share_close_all(struct sandbox *sandbox)
+{
+	for (size_t i = 0; i < sandbox->plan.n_shares; i++)
+		close_owned(&sandbox->plan.shares[i].fd);
 }
 
 /* What has vanished meanwhile needs no guard. */

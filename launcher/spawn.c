@@ -69,7 +69,7 @@ static uint64_t command_caps(const Record *record)
 /* Who adds the system to the root: the keeper, unless it has a disk to make, which takes longer. */
 static bool keeper_adds_system(const struct sandbox *sandbox)
 {
-	return sandbox->record.in_memory;
+	return sandbox->record.in_memory || sandbox->record.create;
 }
 
 static _Noreturn void become_init(const struct sandbox *sandbox, const struct lines *lines,
@@ -124,6 +124,7 @@ static void send_init_setup(const struct sandbox *sandbox, int channel)
 	setup.cpus = sandbox->record.cpus;
 	setup.n_cpus = sandbox->record.n_cpus;
 	setup.cgroup_v2 = cgroups->v2;
+	setup.lasting = sandbox->record.create != NULL;
 	setup.networked = sandbox->plan.network != NULL;
 	for (size_t i = 0; i < cgroups->entries.count; i++)
 		fds.fd[fds.count++] = cgroups->entries.fd[i];
@@ -134,17 +135,22 @@ static void send_init_setup(const struct sandbox *sandbox, int channel)
  * Returns the channel to init. Two processors share the work: the child confines itself and runs
  * init while the keeper builds the root. Init has no command to run until the caller gets
  * the channel, and by then the root is finished.
+ *
+ * `volume` is a mount for this start alone, or -1 to make the volume meanwhile.
  */
-int spawn_init(struct sandbox *sandbox)
+int spawn_init(struct sandbox *sandbox, int volume)
 {
 	auto_lines struct lines lines = NO_LINES;
 	const bool v2 = sandbox->cgroups.v2;
 	const Reply go_on = REPLY__INIT;
 	auto_fds struct frame_fds netns = { 1, { -1 } };
+	auto_close int userns = -1;
 	struct root root;
 	struct error err;
 	pid_t child;
 
+	if (!sandbox->net_helper)
+		network_begin(sandbox);
 	if (v2)
 		cgroup_create(sandbox);
 	root = root_begin(sandbox);
@@ -162,16 +168,22 @@ int spawn_init(struct sandbox *sandbox)
 	tell_child(lines.setup[0], &go_on.base, &netns);
 	if (sandbox->plan.network)
 		egress_open(sandbox, netns.fd[0]);
-	volume_create(sandbox);
+	if (volume < 0)
+		volume_create(sandbox);
 	if (keeper_adds_system(sandbox))
 		root_add_system(sandbox, root.fd);
 	cgroup_show(sandbox, root.fd);
 	if (child_await_exec(&lines, &err) < 0)
 		die(err.code, "%s", err.message);
-	sandbox->userns = ids_map_namespace(sandbox, child);
+	userns = ids_map_namespace(sandbox, child);
 	send_init_setup(sandbox, lines.channel[0]);
-	volume_lay_out(sandbox);
-	root_add_workspace(sandbox, root.fd);
+	if (volume < 0) {
+		sandbox->userns = take_fd(&userns);
+		volume_lay_out(sandbox, true);
+	}
+	root_add_workspace(sandbox, volume < 0 ? sandbox->volume : volume, root.fd);
 	root_finish(&root);
+	share_close_all(sandbox);
+	sandbox->started_ns = clock_ns(CLOCK_BOOTTIME);
 	return take_fd(&lines.channel[0]);
 }

@@ -1,6 +1,8 @@
 /* Opening Cubby's fixed paths: trusted only if root alone can change them and all above them. */
 #include "launcher/launcher.h"
 
+#include <sys/sendfile.h>
+
 static bool only_root_writes(int fd, mode_t type)
 {
 	struct stat status;
@@ -51,5 +53,50 @@ int trust_open_policy(void)
 		die(ERR_UNAVAILABLE,
 		    "the compiled policy is not a plain file that root alone can change; as root, "
 		    "run `cubby policy apply` on the policy again");
+	return fd;
+}
+
+/* Each apply makes a new file, so this tells one policy from another. */
+static char *revision_of(const struct stat *status)
+{
+	return must_format("%jx-%jx-%lx", (uintmax_t)status->st_ino,
+			   (uintmax_t)status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
+}
+
+bool trust_is_current(const char *revision)
+{
+	struct stat status;
+
+	return stat(POLICY_PATH, &status) == 0 && streq(revision_of(&status), revision);
+}
+
+/* Copies the policy for sandboxes to restart from, once, and returns its name. Needs the lock. */
+char *trust_keep_revision(int policy)
+{
+	auto_close int dir = trust_open_folder(REVISIONS_DIR, true), copy = -1;
+	struct stat status;
+	off_t done = 0;
+	char *name;
+
+	must(fstat(policy, &status), "examine the policy");
+	name = revision_of(&status);
+	if (faccessat(dir, name, F_OK, 0) == 0)
+		return name;
+	copy = must(openat(dir, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600), "keep the policy");
+	while (must(sendfile(copy, policy, &done, MIB), "keep the policy") > 0)
+		continue;
+	if (fsync(copy) < 0 || linkat(copy, "", dir, name, AT_EMPTY_PATH) < 0 || fsync(dir) < 0)
+		must(-1, "keep the policy");
+	return name;
+}
+
+int trust_open_revision(const char *revision)
+{
+	auto_close int dir = trust_open_folder(REVISIONS_DIR, true);
+	int fd = fs_open_beneath(dir, revision, O_RDONLY | O_NONBLOCK, 0);
+
+	if (fd < 0 || !only_root_writes(fd, S_IFREG))
+		die(ERR_UNAVAILABLE, "the policy that this sandbox was created under is missing; "
+				     "ask the admin to restore Cubby's state");
 	return fd;
 }

@@ -15,7 +15,13 @@
 #define BLOCK 4096
 #define BYTES_PER_INODE 8192
 #define HOST_MARGIN (16 * MIB) /* For records and the audit trail. */
+#define RELEASE_MS 60000       /* An unmount may have much to write. */
 #define ZFS_SUPER_MAGIC 0x2fc12fc1
+
+/* A one-shot volume is never mounted after a crash, so it needs no flushes or syncs on rename. */
+#define ONE_SHOT "nobarrier,noauto_da_alloc"
+/* By default the journal would not wait for a file's new blocks before it records its name. */
+#define DURABLE "data=ordered,dioread_lock"
 
 /* From linux/fs.h, which cannot be included beside sys/mount.h. */
 #define SET_FILE_FLAGS _IOW('f', 2, long)
@@ -50,13 +56,17 @@ static bool reserve(int image, uint64_t size)
 	return false;
 }
 
-static void format(int image, const struct policy_file *file, uint64_t size)
+static void format(int image, const struct policy_file *file, uint64_t size, bool journalled)
 {
 	const Blank *blank = NULL;
 
 	for (size_t i = 0; i < file->policy->n_blanks; i++)
-		if (file->policy->blanks[i]->size == size)
+		if (file->policy->blanks[i]->size == size &&
+		    !file->policy->blanks[i]->journalled == !journalled)
 			blank = file->policy->blanks[i];
+	if (!blank && journalled)
+		die(ERR_INVALID_ARGUMENT,
+		    "this spec's disk is too small for the journal that a long-lived sandbox needs; use a larger one, or `storage: memory`");
 	if (!blank)
 		die(ERR_UNAVAILABLE, "the compiled policy is damaged; as root, apply it again");
 	for (size_t i = 0; i < blank->n_extents; i++) {
@@ -90,7 +100,17 @@ static void check_direct_io(int loop, int image)
 		unfit_filesystem("do direct I/O");
 }
 
-/* The device lets go of the image, and so of its lock, when the last mount of it goes. */
+/* A loop device lets go of the image, and so of its lock, when the last mount of it goes. */
+static int lock_image(int image)
+{
+	int64_t deadline = deadline_in(RELEASE_MS);
+
+	for (unsigned pause_us = 200; flock(image, LOCK_EX | LOCK_NB) < 0; pause_us += pause_us / 8)
+		if (errno != EWOULDBLOCK || !deadline_left_ms(deadline) || usleep(pause_us) < 0)
+			return -1;
+	return 0;
+}
+
 static int attach_loop(int image, char device[32])
 {
 	auto_close int control =
@@ -101,7 +121,7 @@ static int attach_loop(int image, char device[32])
 		.info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO,
 	};
 
-	must(flock(image, LOCK_EX), "lock the sandbox's disk");
+	must(lock_image(image), "lock the sandbox's disk");
 	for (int tries = 0;; tries++) {
 		auto_close int loop = -1;
 
@@ -153,39 +173,62 @@ static void create_image(struct sandbox *sandbox)
 			    "the host's disk has no room for this sandbox's %" PRIu64 " MiB; try "
 			    "again later, or use a spec with a smaller `disk`",
 			    record->disk / MIB);
-		waited = record_wait_for_room(sandbox);
+		waited = census_wait_for_room(sandbox);
 	}
-	format(sandbox->image, &sandbox->plan.file, record->disk);
-	/* No flushes or syncs on rename: this volume is never mounted again after a crash. */
-	mount_image(sandbox, "nobarrier,noauto_da_alloc");
+	format(sandbox->image, &sandbox->plan.file, record->disk, record->create);
+	if (record->create)
+		must(fsync(sandbox->image), "format the sandbox's disk");
+	mount_image(sandbox, record->create ? DURABLE : ONE_SHOT);
 }
 
-/* A blank image has these already. */
+/* By descriptor: a lasting sandbox's worker can reach the top of the volume. */
 static void add_part(const struct sandbox *sandbox, const char *name, uid_t owner, mode_t mode)
 {
 	uid_t id = ids_on_host(&sandbox->record, owner);
+	auto_close int part = -1;
 
-	if ((sandbox->record.in_memory && mkdirat(sandbox->volume, name, 0) < 0) ||
-	    fchownat(sandbox->volume, name, id, id, 0) < 0 ||
-	    fchmodat(sandbox->volume, name, mode, 0) < 0)
+	if (sandbox->record.in_memory) /* A blank image has it already. */
+		must(mkdirat(sandbox->volume, name, 0), "lay out the sandbox's disk");
+	part = fs_open_beneath(sandbox->volume, name, O_RDONLY | O_DIRECTORY, 0);
+	if (part < 0 || fchown(part, id, id) < 0 || fchmod(part, mode) < 0)
 		must(-1, "lay out the sandbox's disk");
 }
 
-/* From here on the keeper makes files as the sandbox's user. */
-void volume_lay_out(const struct sandbox *sandbox)
+/* A power cut may have come before the owners were written, so they are set at every mount. */
+void volume_lay_out(const struct sandbox *sandbox, bool fresh)
 {
 	const Template *template = sandbox->plan.template;
+	const Record *record = &sandbox->record;
 	auto_close int workspace = -1;
 
-	if (!sandbox->record.in_memory)
+	if (fresh && !record->in_memory)
 		map_ids(sandbox);
-	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
+	ids_act_as(ids_on_host(record, record->uid));
 	add_part(sandbox, VOLUME_TMP, 0, 01777);
-	add_part(sandbox, VOLUME_HOME, sandbox->record.uid, 0755);
-	add_part(sandbox, VOLUME_WORKSPACE, sandbox->record.uid, 0755);
+	add_part(sandbox, VOLUME_HOME, record->uid, 0755);
+	add_part(sandbox, VOLUME_WORKSPACE, record->uid, 0755);
+	if (record->create)
+		add_part(sandbox, VOLUME_STAGING, record->uid, 0700);
 	workspace = mount_point(sandbox->volume, VOLUME_WORKSPACE, S_IFDIR);
-	for (size_t i = 0; i < template->n_layout; i++)
+	for (size_t i = 0; fresh && i < template->n_layout; i++)
 		(void)close(mount_point(workspace, template->layout[i], S_IFDIR));
+	ids_act_as(0);
+}
+
+/*
+ * Returns another mount of a lasting sandbox's volume. Only an attached mount can be cloned, and a
+ * mount can be attached only once, so the spare one is used up and replaced.
+ */
+int volume_clone(struct sandbox *sandbox)
+{
+	auto_close int used = take_fd(&sandbox->spare);
+	int host = mount_leave_host(sandbox->proc), clone;
+
+	mount_attach(used, ON_HOST(VOLUMES_DIR));
+	sandbox->spare = must(mount_clone(AT(used), MOUNT_WRITABLE, -1), "copy a mount");
+	clone = must(mount_clone(AT(used), MOUNT_WRITABLE, -1), "copy a mount");
+	mount_return_to(host);
+	return clone;
 }
 
 void volume_create(struct sandbox *sandbox)
@@ -200,26 +243,57 @@ void volume_create(struct sandbox *sandbox)
 		create_image(sandbox);
 }
 
+/* Even a kept volume may have a journal to replay, for which its device must be writable. */
 void volume_reopen(struct sandbox *sandbox)
 {
+	const Record *record = &sandbox->record;
 	struct stat status;
 
-	sandbox->image = must(fs_open_beneath(sandbox->volumes, sandbox->record.id, O_RDONLY, 0),
+	close_owned(&sandbox->image);
+	sandbox->image = must(fs_open_beneath(sandbox->volumes, record->id,
+					      record->create ? O_RDWR : O_RDONLY, 0),
 			      "open the kept workspace");
 	must(fstat(sandbox->image, &status), "open the kept workspace");
 	if (!S_ISREG(status.st_mode) || status.st_uid != 0 || (status.st_mode & 077))
 		die(ERR_INVALID_STATE, "the kept workspace's image is no longer root's alone");
-	mount_image(sandbox, "ro");
+	/* A copy from a backup is sparse, and so is one that a crash caught on its way to rest. */
+	if (record->state == RECORD__STATE__LIVE && (uint64_t)status.st_blocks * 512 < record->disk)
+		must(fallocate(sandbox->image, 0, 0, (off_t)record->disk),
+		     "reserve the sandbox's disk");
+	mount_image(sandbox, record->state == RECORD__STATE__LIVE ? DURABLE : "ro");
 	map_ids(sandbox);
 }
 
-/* Makes the image whole on the host's disk, and gives back the space that was only reserved. */
-int volume_put_to_rest(const struct sandbox *sandbox)
+/* Returns once all that was written is on the host's disk. */
+int volume_sync(const struct sandbox *sandbox)
 {
-	auto_close int top = fs_open_beneath(sandbox->volume, ".", O_RDONLY, 0);
+	auto_close int top = -1;
+
+	if (sandbox->volume < 0)
+		return 0; /* Unmounting did it. */
+	top = fs_open_beneath(sandbox->volume, ".", O_RDONLY, 0);
+	return top < 0 || syncfs(top) < 0 || fsync(sandbox->image) < 0 ? -1
+								       : fsync(sandbox->volumes);
+}
+
+/* Unmounts the volume, and waits until the kernel has finished with the image. */
+int volume_release(struct sandbox *sandbox)
+{
+	close_owned(&sandbox->volume);
+	close_owned(&sandbox->spare);
+	close_owned(&sandbox->image);
+	sandbox->image = fs_open_beneath(sandbox->volumes, sandbox->record.id, O_RDWR, 0);
+	return sandbox->image < 0 ? -1 : lock_image(sandbox->image);
+}
+
+/* Makes the image whole on the host's disk, and gives back the space that was only reserved. */
+int volume_put_to_rest(struct sandbox *sandbox)
+{
 	off_t size = (off_t)sandbox->record.disk, hole, data = 0;
 
-	if (top < 0 || syncfs(top) < 0 || fsync(sandbox->image) < 0 || fsync(sandbox->volumes) < 0)
+	/* With a journal, some blocks reach their places only at the unmount. */
+	if (volume_sync(sandbox) < 0 ||
+	    (sandbox->record.create && (volume_release(sandbox) < 0 || fsync(sandbox->image) < 0)))
 		return -1;
 	while (data < size && (hole = lseek(sandbox->image, data, SEEK_HOLE)) >= 0) {
 		data = lseek(sandbox->image, hole, SEEK_DATA);

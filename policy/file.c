@@ -38,15 +38,19 @@ int policy_file_read(int fd, struct policy_file *ret, struct error *err)
 }
 
 /* Every listed message has its name as field 1, and descriptors are sorted by field number. */
+const char *policy_name(const void *entry)
+{
+	const ProtobufCMessage *message = entry;
+
+	return *(char *const *)((const char *)message + message->descriptor->fields[0].offset);
+}
+
 void *policy_find_in(const void *list, size_t count, const char *name)
 {
-	ProtobufCMessage *const *entries = list;
+	void *const *entries = list;
 
-	for (size_t i = 0; i < count; i++) {
-		const char *field = (char *)entries[i] + entries[i]->descriptor->fields[0].offset;
-
-		if (streq(*(char *const *)field, name))
+	for (size_t i = 0; i < count; i++)
+		if (streq(policy_name(entries[i]), name))
 			return entries[i];
-	}
 	return NULL;
 }

@@ -37,4 +37,5 @@ int policy_file_read(int fd, struct policy_file *ret, struct error *err) must_ch
 /* The entry of that name in one of a Policy's lists, or NULL: policy_find(policy, specs, name). */
 #define policy_find(policy, list, name) \
 	((__typeof__(*(policy)->list))policy_find_in((policy)->list, (policy)->n_##list, name))
+const char *policy_name(const void *entry);
 void *policy_find_in(const void *list, size_t count, const char *name);

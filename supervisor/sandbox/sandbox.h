@@ -10,6 +10,7 @@ struct sandbox {
 	Reply *reply;
 	const SandboxInfo *info; /* Part of reply. */
 	Reply *farewell;	 /* After sandbox_finish(). */
+	int64_t patience_ms;	 /* For each reply. 0 for no limit. */
 };
 
 #define SANDBOX_NONE                     \
@@ -17,6 +18,24 @@ struct sandbox {
 		.keeper = -1, .init = -1 \
 	}
 #define auto_sandbox __attribute__((cleanup(sandbox_done)))
+
+/*
+ * Starts a launcher with this first request, and leaves its answer in sandbox->reply. The reply's
+ * descriptors go to ret_fds, or if that is NULL the first to sandbox->init.
+ */
+int sandbox_launch(struct sandbox *sandbox, const char *tenant, Request *request,
+		   const struct frame_fds *fds, struct frame_fds *ret_fds, struct error *err)
+	must_check;
+
+/* Becomes the caller of a lasting sandbox's keeper. ERR_NOT_FOUND if it has none. */
+int sandbox_adopt(struct sandbox *sandbox, const char *id, struct error *err) must_check;
+
+/*
+ * Returns the keeper's reply, with its descriptor in *ret_fd if that is not NULL. If there was no
+ * reply at all, the socket has been shut down.
+ */
+Reply *sandbox_ask(const struct sandbox *sandbox, const Request *request, int *ret_fd,
+		   struct error *err) must_check;
 
 /* `tenant` is "" for the caller's own. `loans` holds a folder for each of create->loans. */
 int sandbox_create(struct sandbox *sandbox, const char *tenant, Create *create,
@@ -32,6 +51,11 @@ int sandbox_describe(struct sandbox *sandbox, const char *tenant, struct error *
 /* Asks for a template's network: the answer is sandbox->reply->rules and sandbox->info->spec. */
 int sandbox_explain(struct sandbox *sandbox, const char *tenant, const char *template,
 		    struct error *err) must_check;
+
+/* Lends folders to a sandbox that cubbyd will create: returns the grant for sandbox->reply->loans.
+ */
+int sandbox_lend(struct sandbox *sandbox, const char *tenant, Loan **loans,
+		 const struct frame_fds *folders, struct error *err) must_check;
 
 /* Returns the channel to a files worker. */
 int sandbox_open_files(const struct sandbox *sandbox, bool writing, struct error *err) must_check;

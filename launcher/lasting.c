@@ -1,0 +1,154 @@
+/*
+ * What only the keeper of a lasting sandbox does. Such a sandbox is a record and a volume, which
+ * can be started and stopped any number of times. One keeper keeps its cgroups throughout, so that
+ * a workspace in memory stays charged to them.
+ */
+#include "common/process.h"
+#include "launcher/launcher.h"
+
+#include <sys/param.h>
+
+/* Mounts the volume, first making it if it is new or has been reset. */
+void lasting_mount(struct sandbox *sandbox)
+{
+	Record *record = &sandbox->record;
+	const bool fresh = !sandbox->held || record->blank || record->in_memory;
+
+	if (sandbox->volume >= 0)
+		return;
+	if (fresh) {
+		(void)unlinkat(sandbox->volumes, record->id, 0);
+		volume_create(sandbox);
+	} else {
+		volume_reopen(sandbox);
+	}
+	if (fresh || record->state == RECORD__STATE__LIVE)
+		volume_lay_out(sandbox, fresh);
+	sandbox->spare = sandbox->volume;
+	sandbox->volume = volume_clone(sandbox);
+	if (record->blank) {
+		must(volume_sync(sandbox), "write the sandbox's disk");
+		record->blank = false;
+		must(record_update(sandbox, record->state), "record the sandbox");
+	}
+}
+
+/* What a keeper needs whether or not the sandbox ever starts. */
+void lasting_prepare(struct sandbox *sandbox)
+{
+	if (sandbox->net_helper)
+		(void)close(network_await(sandbox));
+	sandbox->userns = ids_map_namespace(sandbox, 0);
+	for (struct share *share = sandbox->plan.shares;
+	     share < sandbox->plan.shares + sandbox->plan.n_shares; share++)
+		if (share->loan)
+			share->idmap =
+				ids_make_mapping(sandbox, share->loan->uid, share->loan->gid);
+	must(keeper_listen(sandbox), "listen for cubbyd");
+}
+
+int lasting_settle(const struct sandbox *sandbox)
+{
+	if (sandbox->record.in_memory)
+		return 0;
+	return volume_sync(sandbox) < 0 ? -1 : record_sync(sandbox);
+}
+
+/* A warm sandbox that cannot be given away ends, so that it never serves anybody else. */
+void lasting_hold(struct sandbox *sandbox, const char *tenant, const Hold *hold)
+{
+	if (!*sandbox->record.tenant) {
+		plan_choose_tenant(&sandbox->plan, &sandbox->caller, tenant);
+		(void)plan_granted(&sandbox->plan, GRANT_TEMPLATE,
+				   sandbox->record.create->template_);
+		record_assign(sandbox);
+		audit_create(sandbox);
+		sandbox->usage.run_us = 0;
+		sandbox->started_ns = clock_ns(CLOCK_BOOTTIME);
+	}
+	if (!hold->not_yet && !sandbox->held)
+		must(record_hold(sandbox, true), "record the sandbox");
+}
+
+/* The record names the cgroups before they exist, and where they belong may have changed. */
+static void make_cgroups(struct sandbox *sandbox)
+{
+	const Record before = sandbox->record;
+	bool same;
+
+	if (sandbox->cgroups.entries.count > 0)
+		return;
+	cgroup_choose(sandbox);
+	same = before.n_cgroups == sandbox->record.n_cgroups;
+	for (size_t i = 0; same && i < before.n_cgroups; i++)
+		same = streq(before.cgroups[i], sandbox->record.cgroups[i]);
+	if (!same)
+		must(record_update(sandbox, RECORD__STATE__LIVE), "record the sandbox");
+	cgroup_create(sandbox);
+}
+
+/*
+ * A start that fails ends its process, in whatever state, and that must not cost a workspace in
+ * memory. So a copy of the keeper stands by. Returns its pidfd; or in the copy, -1 once the
+ * original has said what failed and gone.
+ */
+static int leave_standby(void)
+{
+	auto_close int original = must(process_open(getpid()), "start the sandbox");
+	int standby = -1;
+
+	if (must(process_clone(0, -1, &standby), "start the sandbox") > 0)
+		return standby;
+	while (poll(&(struct pollfd){ original, POLLIN }, 1, -1) < 0)
+		continue;
+	return -1;
+}
+
+/* Returns false if the start failed, which the caller has then been told. */
+bool lasting_start(struct sandbox *sandbox)
+{
+	auto_close int volume = -1;
+	int standby;
+
+	lasting_mount(sandbox);
+	make_cgroups(sandbox);
+	volume = volume_clone(sandbox);
+	standby = leave_standby();
+	if (standby < 0)
+		return false;
+	share_prepare_all(sandbox);
+	sandbox->init_channel = spawn_init(sandbox, volume);
+	child_kill(standby);
+	child_reap(&standby);
+	return true;
+}
+
+void lasting_reset(struct sandbox *sandbox)
+{
+	keeper_stop(sandbox);
+	workers_stop(sandbox);
+	sandbox->record.blank = !sandbox->record.in_memory;
+	if (sandbox->record.blank)
+		must(record_update(sandbox, RECORD__STATE__LIVE), "record the sandbox");
+	(void)volume_release(sandbox);
+	close_owned(&sandbox->image);
+	lasting_mount(sandbox);
+}
+
+int lasting_freeze(struct sandbox *sandbox, const Freeze *freeze)
+{
+	const bool frozen = sandbox->init >= 0 && (freeze->paused || freeze->lease_ms);
+	int result = frozen == sandbox->frozen
+			     ? 0
+			     : cgroup_freeze(&sandbox->cgroups, &sandbox->record, frozen);
+
+	if (result < 0 && frozen) {
+		(void)cgroup_freeze(&sandbox->cgroups, &sandbox->record, false);
+		errno = ETIMEDOUT;
+		return -1;
+	}
+	sandbox->frozen = frozen;
+	sandbox->lease_end =
+		frozen && !freeze->paused ? deadline_in(freeze->lease_ms) : NO_DEADLINE;
+	return result;
+}

@@ -1,0 +1,45 @@
+/* What a sandbox has used since this keeper began. It is measured here, where nobody can skew it.
+ */
+#include "launcher/launcher.h"
+
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/vfs.h>
+
+static uint64_t microseconds(struct timeval time)
+{
+	return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
+}
+
+void usage_measure(struct sandbox *sandbox)
+{
+	Usage *usage = &sandbox->usage;
+	int64_t now_ns = clock_ns(CLOCK_BOOTTIME);
+	struct rusage reaped = { 0 };
+	struct statfs volume;
+
+	if (sandbox->started_ns)
+		usage->run_us += (uint64_t)(now_ns - sandbox->started_ns) / 1000;
+	sandbox->started_ns = sandbox->init >= 0 ? now_ns : 0;
+	if (sandbox->cgroups.entries.count > 0)
+		cgroup_measure(&sandbox->cgroups, &sandbox->record, usage);
+	/* On cgroup v1 a one-shot sandbox has no cgroup that counts this. */
+	if (!sandbox->record.create && getrusage(RUSAGE_CHILDREN, &reaped) == 0)
+		usage->cpu_us = MAX(usage->cpu_us,
+				    microseconds(reaped.ru_utime) + microseconds(reaped.ru_stime));
+	if (fstatfs(sandbox->volume, &volume) == 0)
+		usage->disk = (volume.f_blocks - volume.f_bfree) * (uint64_t)volume.f_bsize;
+}
+
+/* For when the processes have ended. */
+void usage_record(struct sandbox *sandbox)
+{
+	AuditRecord entry = AUDIT_RECORD__INIT;
+
+	usage_measure(sandbox);
+	sandbox->usage.memory = 0;
+	entry.operation = "usage";
+	entry.usage = &sandbox->usage;
+	if (sandbox->usage.run_us || (sandbox->record.create && sandbox->volume >= 0))
+		(void)audit_append(sandbox, entry, "launcher");
+}
