@@ -6,8 +6,6 @@
 #include "common/process.h"
 #include "launcher/launcher.h"
 
-#include <sys/param.h>
-
 /* Mounts the volume, first making it if it is new or has been reset. */
 void lasting_mount(struct sandbox *sandbox)
 {
@@ -54,10 +52,32 @@ int lasting_settle(const struct sandbox *sandbox)
 	return volume_sync(sandbox) < 0 ? -1 : record_sync(sandbox);
 }
 
+static uint64_t add_mark(uint64_t mark, const char *path)
+{
+	struct stat status = { 0 };
+
+	(void)stat(path, &status);
+	return (mark * 31 + status.st_ino) * 31 + (uint64_t)status.st_ctim.tv_sec * 1000000000 +
+	       (uint64_t)status.st_ctim.tv_nsec;
+}
+
+/* Changes when a mounted folder is replaced, or the host's libraries are. */
+static uint64_t mark_host(const struct plan *plan)
+{
+	uint64_t mark = add_mark(0, "/etc/ld.so.cache");
+
+	for (size_t i = 0; i < plan->n_shares; i++)
+		if (plan->shares[i].folder)
+			mark = add_mark(mark, plan->shares[i].folder->path);
+	return mark;
+}
+
 /* A warm sandbox that cannot be given away ends, so that it never serves anybody else. */
 void lasting_hold(struct sandbox *sandbox, const char *tenant, const Hold *hold)
 {
 	if (!*sandbox->record.tenant) {
+		if (sandbox->host_mark != mark_host(&sandbox->plan))
+			die(ERR_INVALID_STATE, "the host has changed since this sandbox was made");
 		plan_choose_tenant(&sandbox->plan, &sandbox->caller, tenant);
 		(void)plan_granted(&sandbox->plan, GRANT_TEMPLATE,
 				   sandbox->record.create->template_);
@@ -116,6 +136,7 @@ bool lasting_start(struct sandbox *sandbox)
 	standby = leave_standby();
 	if (standby < 0)
 		return false;
+	sandbox->host_mark = mark_host(&sandbox->plan);
 	share_prepare_all(sandbox);
 	sandbox->init_channel = spawn_init(sandbox, volume);
 	child_kill(standby);

@@ -133,6 +133,7 @@ struct sandbox {
 	int init_channel;
 	bool has_caller, held, frozen;
 	int64_t expiry, lease_end; /* Deadlines. */
+	uint64_t host_mark;	   /* Of what a warm sandbox has mounted. */
 	Usage usage;
 	int64_t started_ns; /* Up to when its run time has been counted; 0 while it is stopped. */
 };

@@ -39,7 +39,7 @@ static int write_record(int fd, const Record *record)
 	if (!frame || size > MAX_RECORD || lseek(fd, 0, SEEK_SET) < 0 ||
 	    fs_write_all(fd, frame + FRAME_HEADER, size - FRAME_HEADER) < 0)
 		return -1;
-	return record->kept_until_ns ? ftruncate(fd, (off_t)size - FRAME_HEADER) : 0;
+	return record->kept_until_ns || record->create ? ftruncate(fd, (off_t)size - FRAME_HEADER) : 0;
 }
 
 bool record_try_lock(int fd)

@@ -136,31 +136,37 @@ static int receive_exactly(int socket, void *data, size_t size, struct frame_fds
 void *frame_receive(int socket, const ProtobufCMessageDescriptor *type, size_t max_size,
 		    struct frame_fds *ret_fds, int64_t deadline)
 {
-	auto_fds struct frame_fds fds = { 0 };
+	void *message = frame_receive_metered(socket, type, max_size, ret_fds, deadline, NULL);
+
+	if (!message && ret_fds)
+		frame_fds_done(ret_fds);
+	return message;
+}
+
+void *frame_receive_metered(int socket, const ProtobufCMessageDescriptor *type, size_t max_size,
+			    struct frame_fds *ret_fds, int64_t deadline, ProtobufCAllocator *meter)
+{
 	auto_free uint8_t *body = NULL;
 	ProtobufCMessage *message;
 	uint8_t header[FRAME_HEADER];
 	size_t size;
 
-	if (receive_exactly(socket, header, sizeof header, ret_fds ? &fds : NULL, deadline) < 0)
+	if (ret_fds)
+		ret_fds->count = 0;
+	if (receive_exactly(socket, header, sizeof header, ret_fds, deadline) < 0)
 		return NULL;
 	size = frame_length(header);
 	if (size > max_size) {
 		errno = EMSGSIZE;
 		return NULL;
 	}
-	body = malloc(size + 1);
+	body = meter ? meter->alloc(meter->allocator_data, size + 1) : malloc(size + 1);
 	if (!body || receive_exactly(socket, body, size, NULL, deadline) < 0)
 		return NULL;
-	message = protobuf_c_message_unpack(type, NULL, size, body);
-	if (!message) {
+	errno = 0;
+	message = protobuf_c_message_unpack(type, meter, size, body);
+	if (!message && errno != ENOMEM)
 		errno = EBADMSG;
-		return NULL;
-	}
-	if (ret_fds) {
-		*ret_fds = fds;
-		fds.count = 0;
-	}
 	return message;
 }
 

@@ -50,6 +50,14 @@ int frame_send(int socket, const ProtobufCMessage *message, const struct frame_f
 void *frame_receive(int socket, const ProtobufCMessageDescriptor *type, size_t max_size,
 		    struct frame_fds *ret_fds, int64_t deadline) must_check;
 
+/*
+ * The same, with memory from a meter: malloc() that may refuse, which is ENOMEM. Even a failure may
+ * leave descriptors in ret_fds.
+ */
+void *frame_receive_metered(int socket, const ProtobufCMessageDescriptor *type, size_t max_size,
+			    struct frame_fds *ret_fds, int64_t deadline, ProtobufCAllocator *meter)
+	must_check;
+
 /* An error as it travels. The result points into err. */
 Failure failure_from_error(struct error *err);
 
