@@ -7,23 +7,26 @@ SYSTEM := $(DESTDIR)$(if $(filter /usr /usr/local,$(PREFIX)),$(PREFIX)/lib,/etc)
 UNIT := $(SYSTEM)/systemd/system/cubby-sandboxes.service
 UDEV_RULE := $(SYSTEM)/udev/rules.d/59-cubby.rules
 
+PUBLIC_PROTOS := $(patsubst %,proto/%.proto,api audit channel command error network policy)
+
 .PHONY: deps install uninstall demo
 deps:
 	@packaging/install-packages build
 
 # The launcher arrives without its setuid bit: `setup` adds that, once the group exists.
 install: all
-	install -D -m 755 -t $(BIN) $(BUILD)/cubby
-	install -D -m 755 -t $(LIBEXEC) $(filter-out %/cubby %/cubby-launcher,$(PROGRAMS)) packaging/setup
+	install -D -m 755 -t $(BIN) $(BUILD)/cubby $(BUILD)/cubbyd
+	install -D -m 755 -t $(LIBEXEC) $(filter-out %/cubby %/cubbyd %/cubby-launcher,$(PROGRAMS)) packaging/setup
 	install -m 750 -t $(LIBEXEC) $(BUILD)/cubby-launcher
 	install -D -m 644 -t $(SHARE) policy/default.yaml
+	install -D -m 644 -t $(SHARE)/proto $(PUBLIC_PROTOS)
 	install -D -m 644 packaging/cubby-sandboxes.service $(UNIT)
 	install -D -m 644 packaging/59-cubby.rules $(UDEV_RULE)
 	$(if $(DESTDIR),@echo 'Staged. On the host itself run $(PREFIX)/libexec/cubby/setup as root.',$(LIBEXEC)/setup)
 
 uninstall:
 	$(if $(DESTDIR),,[ ! -x $(LIBEXEC)/setup ] || $(LIBEXEC)/setup --undo)
-	rm -rf $(BIN)/cubby $(LIBEXEC) $(SHARE) $(UNIT) $(UDEV_RULE)
+	rm -rf $(BIN)/cubby $(BIN)/cubbyd $(LIBEXEC) $(SHARE) $(UNIT) $(UDEV_RULE)
 	@echo 'Left in place: /etc/cubby, /var/lib/cubby, and the user and group cubby.'
 
 demo: deps

@@ -1,6 +1,6 @@
 PROGRAMS += $(BUILD)/cubby
 $(BUILD)/cubby: $(call objects,$(BASE) $(wildcard supervisor/cli/*.c supervisor/cli/*/*.c) \
-	$(wildcard supervisor/sandbox/*.c) supervisor/json.c common/text.c \
+	$(wildcard supervisor/sandbox/*.c) supervisor/json.c supervisor/trail.c common/text.c \
 	$(addprefix policy/,addresses.c names.c rules.c units.c verdict.c))
 $(BUILD)/cubby: LIBS := -lnettle
 $(BUILD)/cubby: LINKAGE := $(STATIC)

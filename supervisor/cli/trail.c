@@ -4,8 +4,7 @@
 #include "common/paths.h"
 #include "common/text.h"
 #include "proto/frame.h"
-
-#define MAX_ENTRY MIB
+#include "supervisor/trail.h"
 
 struct log {
 	FILE *file;
@@ -26,25 +25,10 @@ static void logs_done(struct logs *logs)
 	free(logs->list);
 }
 
-/* A power cut can leave zeroes, which read as empty frames, or a torn frame at the end. */
 static void advance(struct log *log)
 {
-	uint8_t header[FRAME_HEADER];
-
 	frame_message_free(&log->next);
-	while (!log->next && fread(header, sizeof header, 1, log->file) == 1) {
-		size_t size = frame_length(header);
-		auto_free uint8_t *packed = size <= MAX_ENTRY ? malloc(size + 1) : NULL;
-
-		if (size == 0)
-			continue;
-		if (packed && fread(packed, size, 1, log->file) == 1)
-			log->next = audit_record__unpack(NULL, size, packed);
-		if (!log->next && !feof(log->file))
-			text_say("a damaged part of the audit trail was passed over");
-		if (!packed)
-			return;
-	}
+	log->next = trail_next(log->file);
 }
 
 static int open_logs(struct logs *logs, struct error *err)

@@ -16,3 +16,4 @@ struct variables {
 int variables_build(struct variables *ret, const SandboxInfo *info, char *const *given,
 		    size_t n_given, const char *terminal, struct error *err) must_check;
 void variables_done(struct variables *variables);
+#define auto_variables __attribute__((cleanup(variables_done)))

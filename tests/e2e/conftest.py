@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "network")
+pytest.register_assert_rewrite("daemon", "harness", "network")
 import harness  # noqa: E402
 import network  # noqa: E402
 import servers  # noqa: E402
+from daemon import Daemon  # noqa: E402
 from running import running  # noqa: E402
 
 
@@ -127,6 +128,14 @@ def clean_host(installed_policy):
     harness.assert_nothing_left()
     for log in harness.STATE.glob("audit/*"):
         log.unlink()
+
+
+@pytest.fixture
+def daemon(clean_host, scratch):
+    """A running cubbyd with no state. Whatever sandboxes the test leaves are destroyed."""
+    with contextlib.closing(Daemon(scratch / "cubbyd.log")) as running_daemon:
+        running_daemon.start()
+        yield running_daemon
 
 
 @pytest.fixture(scope="session")

@@ -155,7 +155,8 @@ def leftovers():
     """Whatever sandboxes hold on the host now."""
     programs = ["cubby-launcher", "cubby-init", "cubby-files", "cubby-egress"]
     return [*(f"{name} {pid}" for name in programs for pid in processes(name)),
-            *cgroups(), *loop_devices(), *STATE.glob("records/*"), *STATE.glob("volumes/*")]
+            *cgroups(), *loop_devices(), *STATE.glob("records/*"), *STATE.glob("lasting/*"),
+            *STATE.glob("volumes/*")]
 
 
 def assert_nothing_left():

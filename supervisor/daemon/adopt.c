@@ -1,0 +1,96 @@
+/* At the start: the database says what was promised, and the keepers say what still runs. */
+#include "supervisor/daemon/instance.h"
+
+#include "common/fs.h"
+#include "common/text.h"
+#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/jobs.h"
+#include "supervisor/daemon/store.h"
+
+#define ADOPTION_MS 3000 /* After this, calls are served while the slowest keepers catch up. */
+
+static int load_one(sqlite3_stmt *rows, struct error *err)
+{
+	auto_instance struct instance *instance = instance_new();
+
+	if (!instance)
+		return no_memory(err);
+	instance->stored = store_message(rows, 0, &stored_sandbox__descriptor);
+	if (!instance->stored || !instance->stored->view || !instance->stored->view->spec)
+		return fail(err, ERR_UNAVAILABLE, "the daemon's database is damaged");
+	instance->view = instance->stored->view;
+	instance->unsure = true;
+	instance->abandoned = !instance->stored->acknowledged;
+	return registry_add(instance, err) < 0 ? -1 : jobs_load(instance, err);
+}
+
+static int load_all(struct error *err)
+{
+	auto_rows sqlite3_stmt *rows =
+		store_query("SELECT stored FROM sandboxes ORDER BY rowid", NULL);
+
+	while (store_next(rows))
+		if (load_one(rows, err) < 0)
+			return -1;
+	if (!rows || sqlite3_reset(rows) != SQLITE_OK)
+		return fail(err, ERR_UNAVAILABLE, "cannot read the daemon's database");
+	return 0;
+}
+
+/*
+ * The launcher holds it and the database does not: the power failed as it was created, or the
+ * database was lost. Its variables are unknown, so it cannot run, but its files can be collected.
+ */
+static int rescue(char *id, struct error *err)
+{
+	auto_instance struct instance *instance = instance_new();
+	Request request = REQUEST__INIT;
+
+	if (!instance)
+		return no_memory(err);
+	request.operation_case = REQUEST__OPERATION_RECALL;
+	request.recall = id;
+	if (sandbox_launch(&instance->sandbox, "", &request, NULL, NULL, err) < 0)
+		return err->code == ERR_NOT_FOUND ? 0 : -1;
+	if (create_settings(instance, err) < 0)
+		return -1;
+	keeping_disconnect(instance);
+	instance->view->expires_ns = clock_ns(CLOCK_REALTIME);
+	instance->stored->acknowledged = instance->unsure = true;
+	return instance_save(instance, err) < 0 ? -1 : registry_add(instance, err);
+}
+
+static int rescue_all(struct error *err)
+{
+	auto_survey struct survey *survey = survey_take(err);
+	auto_closedir DIR *dir = survey ? fs_list(survey->records) : NULL;
+	struct dirent *entry;
+
+	if (!dir)
+		return survey ? fail(err, ERR_UNAVAILABLE, "cannot list the sandboxes: %m") : -1;
+	while ((entry = fs_next(dir)))
+		if (!registry_by_id(entry->d_name) && rescue(entry->d_name, err) < 0)
+			text_say("sandbox %s: %s", entry->d_name, err->message);
+	return 0;
+}
+
+static bool all_sure(void)
+{
+	const struct instance *instance;
+
+	TAILQ_FOREACH(instance, &registry, link)
+	if (instance->unsure)
+		return false;
+	return true;
+}
+
+int adopt_all(struct error *err)
+{
+	int64_t deadline = deadline_in(ADOPTION_MS);
+
+	if (audit_recover(err) < 0 || load_all(err) < 0 || rescue_all(err) < 0)
+		return -1;
+	while (!all_sure() && deadline_left_ms(deadline) > 0)
+		fiber_sleep(2);
+	return 0;
+}

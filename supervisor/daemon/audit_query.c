@@ -1,0 +1,152 @@
+/* Reading the audit trail, a batch at a time and off the main thread, since a search may be long.
+ */
+#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/store.h"
+
+#define MAX_BATCH 1000
+#define FOLLOW_MS 100
+
+/* Every statement has the same parameters. ?6 and ?7 are how far the reading has come. */
+#define FILTERS                                                     \
+	" (?1 = '' OR tenant = ?1) AND (?3 = '' OR agent = ?3) AND" \
+	" (?4 = '' OR operation = ?4) AND (?5 = '' OR outcome = ?5) AND time >= ?6 AND time <= ?8 AND id <= ?9"
+#define ANY_SANDBOX "SELECT record, time, id FROM audit INDEXED BY audit_by_time WHERE" FILTERS
+#define ONE_SANDBOX \
+	"SELECT record, time, id FROM audit INDEXED BY audit_by_sandbox WHERE sandbox = ?2 AND" FILTERS
+#define ONWARD " AND (time > ?6 OR id > ?7) AND ?10 ORDER BY time, id"
+#define BACKWARD " ORDER BY time DESC, id DESC LIMIT 1 OFFSET ?10"
+#define NEWER                                                                                        \
+	"SELECT record, time, id FROM audit NOT INDEXED WHERE id > ?7 AND (?2 = '' OR sandbox = ?2)" \
+	" AND" FILTERS " AND ?10 ORDER BY id"
+
+struct search {
+	struct reader reader;
+	const AuditCall *wanted;
+	const char *tenant, *sandbox, *agent;
+	const char *sql;
+	int64_t time_ns, id, last_id, offset;
+	AuditRecord *records[MAX_BATCH];
+	size_t count;
+};
+
+static void forget_batch(struct search *search)
+{
+	while (search->count > 0)
+		frame_message_free(&search->records[--search->count]);
+}
+
+static void search_done(struct search *search)
+{
+	forget_batch(search);
+	store_reader_done(&search->reader);
+}
+
+static void read_batch(void *context)
+{
+	struct search *search = context;
+	const AuditCall *wanted = search->wanted;
+	sqlite3_stmt *rows = store_read_apart(
+		&search->reader, search->sql,
+		SQL_VALUES(SQL_TEXT(search->tenant), SQL_TEXT(search->sandbox),
+			   SQL_TEXT(search->agent), SQL_TEXT(wanted->operation),
+			   SQL_TEXT(wanted->outcome), SQL_NUMBER(search->time_ns),
+			   SQL_NUMBER(search->id),
+			   SQL_NUMBER(wanted->until_ns ? wanted->until_ns : INT64_MAX),
+			   SQL_NUMBER(search->last_id), SQL_NUMBER(search->offset)));
+
+	for (size_t size = 0; search->count < MAX_BATCH && size < BATCH_SIZE && store_next(rows);) {
+		AuditRecord *record = store_message(rows, 0, &audit_record__descriptor);
+
+		size += (size_t)sqlite3_column_bytes(rows, 0);
+		search->time_ns = sqlite3_column_int64(rows, 1);
+		search->id = sqlite3_column_int64(rows, 2);
+		if (record)
+			search->records[search->count++] = record;
+	}
+}
+
+static int next_batch(struct search *search, const char *sql, int64_t offset, struct error *err)
+{
+	forget_batch(search);
+	search->sql = sql;
+	search->offset = offset;
+	fiber_offload(read_batch, search);
+	return store_reader_check(&search->reader, err);
+}
+
+static int send_batch(struct call *call, struct search *search, struct error *err)
+{
+	Answer answer = ANSWER__INIT;
+
+	answer.records = search->records;
+	answer.n_records = search->count;
+	return call_send(call, &answer, NULL, err);
+}
+
+/* Ends with an empty batch, which tells a follower that the past is over. */
+static int send_past(struct call *call, struct search *search, struct error *err)
+{
+	const bool one = *search->sandbox;
+
+	if (search->wanted->last > 0 &&
+	    next_batch(search, one ? ONE_SANDBOX BACKWARD : ANY_SANDBOX BACKWARD,
+		       search->wanted->last, err) < 0)
+		return -1;
+	do {
+		if (next_batch(search, one ? ONE_SANDBOX ONWARD : ANY_SANDBOX ONWARD, 1, err) < 0 ||
+		    send_batch(call, search, err) < 0)
+			return -1;
+	} while (search->count > 0);
+	return 0;
+}
+
+static int follow(struct call *call, struct search *search, struct error *err)
+{
+	for (;;) {
+		if (search->count == 0) {
+			search->id = search->last_id;
+			while (search->id == audit_last_id) {
+				if (call_wait(call, NULL, NO_EVENT, deadline_in(FOLLOW_MS), err) <
+				    0)
+					return -1;
+				trails_take_in(call->admin ? NULL : search->tenant);
+			}
+			search->last_id = audit_last_id;
+		}
+		search->time_ns = search->wanted->since_ns;
+		if (next_batch(search, NEWER, 1, err) < 0 || call_check_client(call, err) < 0 ||
+		    (search->count > 0 && send_batch(call, search, err) < 0))
+			return -1;
+	}
+}
+
+/* A sandbox's records outlive it, so an id that is not in use is only a filter. */
+int call_audit(struct call *call, struct error *err)
+{
+	const struct instance *named = registry_find(call, call->request->sandbox);
+	__attribute__((cleanup(search_done))) struct search search = {
+		.wanted = call->request->audit,
+		.tenant = call->admin ? "" : call->grants->tenant,
+		.sandbox = call->request->sandbox,
+		.agent = call->request->agent,
+		.time_ns = call->request->audit->since_ns,
+	};
+
+	if (named) {
+		instance_enter((struct instance *)named, call, false);
+		search.sandbox = named->view->id;
+	}
+	trails_take_in(call->admin ? NULL : search.tenant);
+	if (!named && *search.sandbox &&
+	    !store_number(
+		    "SELECT 1 FROM audit INDEXED BY audit_by_sandbox WHERE sandbox = ?1 AND (?2 = '' OR tenant = ?2)",
+		    SQL_VALUES(SQL_TEXT(search.sandbox), SQL_TEXT(search.tenant))) &&
+	    !call->admin)
+		return fail(err, ERR_NOT_FOUND, "there is no record of a sandbox \"%.80s\"",
+			    search.sandbox);
+	search.last_id = audit_last_id;
+	if (send_past(call, &search, err) < 0)
+		return -1;
+	return search.wanted->follow ? follow(call, &search, err) : 0;
+}

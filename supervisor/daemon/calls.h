@@ -1,0 +1,45 @@
+/*
+ * The operations of proto/api.proto. Each fills in call->answer and returns 0, or fails.
+ * dispatch.c says which need a sandbox, and which are given it locked.
+ */
+#pragma once
+
+#include "supervisor/daemon/instance.h"
+
+typedef int operation(struct call *call, struct error *err);
+
+/* create.c, sharing.c */
+operation call_create, call_attach, call_detach;
+
+/* lifecycle.c */
+operation call_list, call_inspect, call_extend, call_stop, call_pause, call_resume, call_reset,
+	call_destroy;
+
+/* network.c */
+operation call_network;
+
+/* exec.c, history.c */
+operation call_exec, call_commands, call_logs, call_wait_for, call_kill;
+
+/* files.c, export.c */
+operation call_put, call_get, call_list_files, call_stat, call_mkdir, call_move, call_remove,
+	call_watch, call_export;
+
+/* templates.c */
+operation call_add_template, call_templates, call_remove_template, call_own_template;
+
+/* audit_query.c, usage.c */
+operation call_audit, call_usage;
+
+/* In export.c, for destroy. The instance is locked, and stays frozen unless this fails. */
+int export_before_destroy(struct call *call, const ExportCall *export, struct error *err)
+	must_check;
+
+/* In templates.c. Sets *ret to the tenant's own template, or to NULL if it has none of that name.
+ */
+int templates_load(const char *tenant, const char *name, OwnTemplate **ret, struct error *err)
+	must_check;
+
+/* In sharing.c. The sandbox that `create` should answer with in place of a new one, or NULL. */
+struct instance *sharing_find(const struct call *call);
+int sharing_join(struct call *call, const CreateCall *wanted, struct error *err) must_check;

@@ -1,0 +1,345 @@
+/*
+ * Creating a sandbox. It is stored before the launcher holds it, and acknowledged after, so that
+ * wherever the daemon dies it ends with the daemon, is destroyed by the next, or is whole.
+ */
+#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/jobs.h"
+#include "supervisor/daemon/lines.h"
+#include "supervisor/daemon/store.h"
+
+#define ID_LENGTH 16
+
+/* The creations under way, so that two for one agent or one name make one sandbox. */
+struct claim {
+	const struct call *call;
+	LIST_ENTRY(claim) link;
+};
+
+static LIST_HEAD(, claim) claims;
+static struct waiters claim_ended;
+
+static int add_name(char ***list, size_t *count, const char *text)
+{
+	return message_list_add(list, count, text, strlen(text));
+}
+
+static int set_text(char **field, const char *text)
+{
+	char *copy = strdup(text);
+
+	if (!copy)
+		return -1;
+	if (*field != protobuf_c_empty_string)
+		free(*field);
+	*field = copy;
+	return 0;
+}
+
+int create_settings(struct instance *instance, struct error *err)
+{
+	const Reply *reply = instance->sandbox.reply;
+	const Template *template = reply->sandbox->template_;
+	StoredSandbox stored = STORED_SANDBOX__INIT;
+	Sandbox draft = SANDBOX__INIT, *view;
+	int result = 0;
+
+	draft.id = reply->sandbox->id;
+	draft.tenant = reply->sandbox->tenant;
+	draft.template_ = template->name;
+	draft.spec = reply->sandbox->spec;
+	draft.environment = reply->sandbox->environment;
+	draft.skills = template->skills;
+	draft.n_skills = template->n_skills;
+	draft.created_ns = reply->sandbox->created_ns;
+	stored.view = &draft;
+	stored.template_ = reply->sandbox->template_;
+	stored.loans = reply->loans;
+	stored.n_loans = reply->n_loans;
+	stored.rules = reply->rules;
+	instance->stored = message_copy(&stored.base);
+	if (!instance->stored)
+		return no_memory(err);
+	view = instance->view = instance->stored->view;
+	for (size_t i = 0; i < template->n_mounts; i++)
+		result |= add_name(&view->mounts, &view->n_mounts, template->mounts[i]->target);
+	for (size_t i = 0; i < reply->n_loans; i++)
+		result |= add_name(&view->mounts, &view->n_mounts, reply->loans[i]->target);
+	instance->covered = reply->sandbox->workspace_covered;
+	frame_message_free(&instance->sandbox.reply);
+	instance->sandbox.info = NULL;
+	return result < 0 ? no_memory(err) : 0;
+}
+
+struct instance *create_instance(const char *tenant, Create *create, const struct frame_fds *grant,
+				 struct error *err)
+{
+	auto_instance struct instance *instance = instance_new();
+
+	create->lasting = true;
+	if (!instance)
+		(void)no_memory(err);
+	if (!instance || sandbox_create(&instance->sandbox, tenant, create, grant, err) < 0 ||
+	    create_settings(instance, err) < 0)
+		return NULL;
+	return instance_keep(instance);
+}
+
+static int hold(struct instance *instance, const char *tenant, bool not_yet, struct error *err)
+{
+	auto_message Reply *reply = NULL;
+	Request request = REQUEST__INIT;
+	Hold hold = HOLD__INIT;
+
+	hold.not_yet = not_yet;
+	request.tenant = (char *)tenant;
+	request.operation_case = REQUEST__OPERATION_HOLD;
+	request.hold = &hold;
+	if (keeping_ask(instance, &request, &reply, NULL, err) < 0)
+		return -1;
+	instance->unassigned = false;
+	instance->view->created_ns = reply->sandbox->created_ns;
+	instance->view->expires_ns =
+		instance->view->created_ns + (int64_t)instance->view->spec->lifetime_ms * NS_PER_MS;
+	return 0;
+}
+
+/* All of the sandbox's settings that the launcher has no use for. */
+static int add_callers_settings(const struct call *call, struct instance *instance,
+				const Template *own, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	StoredSandbox *stored = instance->stored;
+	Sandbox *view = instance->view;
+	Template *whole = own ? message_copy(&own->base) : NULL;
+	int result = own && !whole ? -1 : 0;
+
+	if (whole) {
+		frame_message_free(&stored->template_);
+		stored->template_ = whole;
+		stored->own_template = true;
+	}
+	result |= set_text(&view->tenant, call->grants->tenant) |
+		  set_text(&view->shared, wanted->shared);
+	if (!*wanted->shared)
+		result |= set_text(&view->agent, call->request->agent);
+	else if (*call->request->agent)
+		result |= add_name(&view->attached, &view->n_attached, call->request->agent);
+	for (size_t i = 0; i < wanted->n_skills; i++)
+		result |= add_name(&view->skills, &view->n_skills, wanted->skills[i]);
+	for (size_t i = 0; i < stored->template_->n_variables; i++)
+		result |= add_name(&view->variables, &view->n_variables,
+				   stored->template_->variables[i]->name);
+	/* From the last, which wins; one that it overrides is left out. */
+	for (size_t i = wanted->n_variables; i-- > 0;) {
+		const char *given = wanted->variables[i];
+		size_t length = strcspn(given, "=");
+		bool overridden = false;
+
+		for (size_t j = 0; j < stored->n_variables; j++)
+			overridden |= strncmp(stored->variables[j], given, length + 1) == 0;
+		if (!overridden)
+			result |= add_name(&stored->variables, &stored->n_variables, given) |
+				  message_list_add(&view->variables, &view->n_variables, given,
+						   length);
+	}
+	return result < 0 ? no_memory(err) : 0;
+}
+
+static int import(struct call *call, struct instance *instance, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	auto_line struct line line = NO_LINE;
+	FilesRequest request = FILES_REQUEST__INIT;
+	FilesUnpack unpack = FILES_UNPACK__INIT;
+	AuditRecord entry = call->entry;
+	const FilesDone *done;
+
+	if (instance->covered)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "a folder is mounted over %s, so --in would not reach the files that "
+			    "commands see; mount it elsewhere, or leave --in out",
+			    instance->view->environment->workdir);
+	if (call->request->descriptors && call->fds->count != 1 + (wanted->n_loans > 0))
+		return fail(err, ERR_INVALID_ARGUMENT, "the call lacks the archive's descriptor");
+	unpack.sync = true;
+	request.operation_case = FILES_REQUEST__OPERATION_UNPACK;
+	request.unpack = &unpack;
+	request.excludes = wanted->excludes;
+	request.n_excludes = wanted->n_excludes;
+	if (lines_take(instance, true, &line, err) < 0)
+		return -1;
+	done = lines_upload(call, &line, &request,
+			    call->request->descriptors ? call->fds->fd[call->fds->count - 1] : -1,
+			    err);
+	entry.operation = "import";
+	entry.outcome = done ? "ok" : (char *)error_name(err->code);
+	entry.path = ".";
+	entry.size = done ? done->size : 0;
+	audit_record(&entry);
+	return done ? 0 : -1;
+}
+
+static int establish(struct call *call, struct instance *instance, struct error *err)
+{
+	const bool importing = call->request->create->import;
+	const char *tenant = call->grants->tenant;
+
+	if (importing) {
+		if (hold(instance, tenant, true, err) < 0 || import(call, instance, err) < 0)
+			return -1;
+		lines_close(
+			instance); /* The keeper starts the next only once its record is flushed. */
+	}
+	if (instance_save(instance, err) < 0 || registry_add(instance, err) < 0 ||
+	    hold(instance, tenant, false, err) < 0)
+		return -1;
+	instance->used_at = instance->measured_at = deadline_in(0);
+	instance->stored->acknowledged = true;
+	store_begin();
+	instance_store(instance);
+	call->entry.outcome = "ok";
+	audit_insert(&call->entry);
+	if (store_commit(err) < 0)
+		return -1;
+	call->entry.operation = NULL;
+	return importing ? store_flush(err) : 0;
+}
+
+static int set_up(struct call *call, struct instance *instance, const Template *own,
+		  struct error *err)
+{
+	auto_locked struct instance *locked = instance;
+	auto_variables struct variables tried = { 0 };
+	const CreateCall *wanted = call->request->create;
+	Sandbox *view = instance->view;
+
+	instance->lock.held = true;
+	if (add_callers_settings(call, instance, own, err) < 0)
+		return -1;
+	instance_leave(call);
+	instance_enter(instance, call, true);
+	call->entry.spec = view->spec->name;
+	call->entry.environment = view->environment->name;
+	call->entry.mounts = view->mounts;
+	call->entry.n_mounts = view->n_mounts;
+	if (jobs_variables(instance, wanted->variables, wanted->n_variables, &tried, err) < 0) {
+		instance->unassigned = false;
+	} else if (establish(call, instance, err) == 0) {
+		return 0;
+	}
+	instance->stored->acknowledged = false;
+	instance->abandoned = instance->unsure = true;
+	keeping_disconnect(instance);
+	return -1;
+}
+
+static int create_cold(struct call *call, char *template, const Template *own, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	const struct frame_fds grant = { wanted->n_loans > 0 && call->fds->count > 0,
+					 { call->fds->fd[0] } };
+	auto_instance struct instance *instance = NULL;
+	Create create = CREATE__INIT;
+	Template bare;
+
+	if (own) {
+		bare = *own; /* The launcher stores it, and has no need of what may be secret. */
+		bare.n_variables = 0;
+		bare.description = "";
+		create.own = &bare;
+	} else {
+		create.template_ = template;
+	}
+	create.spec = wanted->spec;
+	create.environment = wanted->environment;
+	create.skills = wanted->skills;
+	create.n_skills = wanted->n_skills;
+	create.loans = wanted->loans;
+	create.n_loans = wanted->n_loans;
+	instance = create_instance(call->grants->tenant, &create, &grant, err);
+	return instance ? set_up(call, instance, own, err) : -1;
+}
+
+/* Returns 1 if no warm sandbox would do. */
+static int create_warm(struct call *call, const char *template, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	auto_instance struct instance *instance = NULL;
+
+	if (*wanted->spec || *wanted->environment || wanted->n_skills || wanted->n_loans ||
+	    !grants_include(call->grants, GRANT_TEMPLATE, template) ||
+	    !(instance = pool_take(call->client->survey, template)))
+		return 1;
+	instance->unassigned = true;
+	if (set_up(call, instance, NULL, err) == 0)
+		return 0;
+	if (!instance->unassigned || err->code == ERR_LIMIT_REACHED)
+		return -1;
+	if (err->code == ERR_INVALID_STATE)
+		pool_empty(template);
+	return 1;
+}
+
+static int create_new(struct call *call, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	char *template = *wanted->template_ || *wanted->spec || *wanted->environment
+				 ? wanted->template_
+				 : "default";
+	auto_message OwnTemplate *own = NULL;
+	int result = 1;
+
+	call->entry.template_ = rule_name_ok(template) ? template : "";
+	if (templates_load(call->grants->tenant, template, &own, err) < 0)
+		return -1;
+	if (!own)
+		result = create_warm(call, template, err);
+	return result > 0 ? create_cold(call, template, own ? own->template_ : NULL, err) : result;
+}
+
+static bool same_key(const char *one, const char *other)
+{
+	return *one && streq(one, other);
+}
+
+static bool is_claimed(const struct call *call)
+{
+	const struct claim *claim;
+
+	LIST_FOREACH(claim, &claims, link)
+	if (streq(claim->call->grants->tenant, call->grants->tenant) &&
+	    (same_key(claim->call->request->agent, call->request->agent) ||
+	     same_key(claim->call->request->create->shared, call->request->create->shared)))
+		return true;
+	return false;
+}
+
+int call_create(struct call *call, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	const char *name = wanted->shared;
+	struct claim claim = { call };
+	struct instance *existing;
+	int result;
+
+	if (*name && (!rule_name_ok(name) ||
+		      (strlen(name) == ID_LENGTH && !name[strspn(name, "0123456789abcdef")])))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "a shared instance's name is " NAME_RULE ", and unlike an id");
+	if (jobs_check_variables(wanted->variables, wanted->n_variables, err) < 0)
+		return -1;
+	while (is_claimed(call))
+		if (call_wait(call, &claim_ended, NO_EVENT, NO_DEADLINE, err) < 0)
+			return -1;
+	existing = sharing_find(call);
+	if (existing) {
+		instance_enter(existing, call, true);
+		return sharing_join(call, wanted, err);
+	}
+	LIST_INSERT_HEAD(&claims, &claim, link);
+	result = create_new(call, err);
+	LIST_REMOVE(&claim, link);
+	fiber_wake(&claim_ended);
+	return result;
+}

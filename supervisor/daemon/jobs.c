@@ -1,0 +1,324 @@
+/*
+ * Following a command. It is stored before init hears of it, and its lane keeps its end until that
+ * is stored too, so a daemon that dies in between loses neither. Nothing from init is trusted.
+ */
+#include "supervisor/daemon/jobs.h"
+
+#include "common/text.h"
+#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/store.h"
+#include "supervisor/sandbox/exec.h"
+
+#include <signal.h>
+
+#define MAX_OUTPUT (4 * MIB) /* A MiB, framed. Only tiny writes to both streams in turn reach it. \
+			      */
+#define KEPT_COMMANDS 32     /* That have ended: of each kind, at least. */
+#define LAST_WORDS_MS 3000
+#define EXIT_LOST 125
+
+struct job *jobs_new(struct instance *instance, StoredCommand *stored)
+{
+	struct job *job = stored && stored->command ? calloc(1, sizeof *job) : NULL;
+
+	if (!job) {
+		frame_message_free(&stored);
+		return NULL;
+	}
+	*job = (struct job){ instance_keep(instance), stored, stored->command,
+			     .lane = { -1, stored->lane } };
+	LIST_INSERT_HEAD(&instance->jobs, job, link);
+	instance->n_jobs++;
+	instance->n_foreground += !job->command->background;
+	return job;
+}
+
+static void vacate(struct job *job)
+{
+	struct instance *instance = job->instance;
+
+	instance->n_jobs--;
+	instance->n_foreground -= !job->command->background;
+	instance->used_at = deadline_in(0);
+	fiber_wake(&instance->job_ended);
+	tender_notify(instance);
+}
+
+void jobs_free(struct job *job)
+{
+	if (!job->command->exit)
+		vacate(job);
+	LIST_REMOVE(job, link);
+	fiber_wake(&job->instance->job_ended);
+	close_owned(&job->lane.link);
+	if (job->output)
+		evbuffer_free(job->output);
+	frame_message_free(&job->stored);
+	instance_drop(&job->instance);
+	free(job);
+}
+
+struct job *jobs_find(const struct instance *instance, uint64_t id)
+{
+	struct job *job;
+
+	LIST_FOREACH(job, &instance->jobs, link)
+	if (id && job->command->id == id)
+		return job;
+	return NULL;
+}
+
+void jobs_store(const struct job *job)
+{
+	const Command *command = job->command;
+
+	if (!job->instance->gone)
+		store_change("INSERT INTO commands VALUES (?1, ?2, ?3, ?4, ?5)"
+			     " ON CONFLICT DO UPDATE SET ended = ?4, stored = ?5",
+			     SQL_VALUES(SQL_TEXT(job->instance->view->id), SQL_NUMBER(command->id),
+					SQL_NUMBER(command->background),
+					SQL_NUMBER(command->exit ? clock_ns(CLOCK_REALTIME) : 0),
+					SQL_MESSAGE(job->stored)));
+}
+
+/* With NULL, how it ended is not known. */
+static void set_exit(struct job *job, const Exit *told)
+{
+	Exit *exit = malloc(sizeof *exit);
+
+	if (!exit)
+		abort(); /* The next daemon hears it again. */
+	*exit = told ? *told : (Exit)EXIT__INIT;
+	exit->base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&exit__descriptor);
+	if (!told) {
+		exit->reason = EXIT__REASON__LOST;
+		exit->exit_code = EXIT_LOST;
+	} else if (exit->signal == SIGKILL && !instance_is_live(job->instance)) {
+		exit->reason = EXIT__REASON__TIMEOUT;
+		exit->exit_code = 124;
+		exit->lifetime_ended = true;
+	}
+	job->command->exit = exit;
+	vacate(job);
+}
+
+/* Init is beyond the workload's reach, so this is a fault. The next command gets a new one. */
+static void give_up_on_init(struct job *job)
+{
+	struct instance *instance = job->instance;
+	auto_locked struct instance *locked = NULL;
+	struct error err;
+
+	error_set(&job->failure, ERR_UNAVAILABLE,
+		  "the sandbox's init stopped answering, so the sandbox was stopped; its files are "
+		  "kept, and the next command starts it again");
+	set_exit(job, NULL);
+	locked = instance_lock(instance, NULL, &err);
+	if (locked && instance->starts == job->start && instance->sandbox.init >= 0 &&
+	    states_stop(instance, &err) == 0)
+		audit_own(instance, "stop", "its init stopped answering");
+}
+
+static void hear_silence(struct job *job)
+{
+	if (deadline_left_ms(job->quiet_until) > 0)
+		return;
+	if (job->pinged) {
+		give_up_on_init(job);
+		return;
+	}
+	(void)lanes_tell(job->lane.link, INIT_REQUEST(PING, ping, true));
+	job->pinged = true;
+	job->quiet_until = deadline_in(SILENCE_MS);
+}
+
+/* A pong that is still to come would be taken for the next command's. */
+static void hear_end(struct job *job, const InitEvent *event)
+{
+	job->reusable = event->reusable && !job->pinged;
+	if (event->event_case == INIT_EVENT__EVENT_FAILURE)
+		(void)failure_to_error(event->failure, &job->failure);
+	set_exit(job, event->event_case == INIT_EVENT__EVENT_EXIT && exec_exit_ok(event->exit)
+			      ? event->exit
+			      : NULL);
+}
+
+InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds)
+{
+	InitEvent *event;
+
+	if (!readable) {
+		hear_silence(job);
+		return NULL;
+	}
+	event = frame_receive(job->lane.link, &init_event__descriptor, MAX_INIT_EVENT, ret_fds,
+			      deadline_in(SILENCE_MS));
+	job->quiet_until = deadline_in(SILENCE_MS);
+	if (!event && errno == ECONNRESET) {
+		set_exit(job, NULL);
+	} else if (!event) {
+		give_up_on_init(job);
+	} else if (event->event_case == INIT_EVENT__EVENT_OUTPUT ||
+		   (event->event_case == INIT_EVENT__EVENT_STARTED && !job->started)) {
+		job->started = true;
+		return event;
+	} else if (event->event_case == INIT_EVENT__EVENT_PONG) {
+		job->pinged = false;
+	} else {
+		hear_end(job, event);
+	}
+	frame_message_free(&event);
+	return NULL;
+}
+
+static void retain(struct job *job, const Output *output)
+{
+	size_t size = 0;
+	auto_free uint8_t *frame = frame_pack(&output->base, &size);
+	uint8_t header[FRAME_HEADER];
+
+	if (!job->output)
+		job->output = evbuffer_new();
+	if (!frame || !job->output || evbuffer_add(job->output, frame, size) < 0)
+		return;
+	while (evbuffer_get_length(job->output) > MAX_OUTPUT &&
+	       evbuffer_remove(job->output, header, sizeof header) == sizeof header)
+		(void)evbuffer_drain(job->output, frame_length(header));
+}
+
+static int store_end(const struct job *job, struct error *err)
+{
+	const Sandbox *view = job->instance->view;
+	const Command *command = job->command;
+	AuditRecord entry = AUDIT_RECORD__INIT;
+
+	entry.tenant = view->tenant;
+	entry.sandbox = view->id;
+	entry.uid = job->stored->uid;
+	entry.agent = command->agent;
+	entry.operation = "exit";
+	entry.outcome = (char *)(*job->failure.message ? error_name(job->failure.code)
+						       : exec_reason(command->exit));
+	entry.command = command->id;
+	entry.exit_code = command->exit->exit_code;
+	store_begin();
+	audit_insert(&entry);
+	jobs_store(job);
+	if (job->output && !job->instance->gone)
+		store_change("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?)",
+			     SQL_VALUES(SQL_TEXT(view->id), SQL_NUMBER(command->id),
+					SQL_BYTES(evbuffer_pullup(job->output, -1),
+						  evbuffer_get_length(job->output))));
+	if (command->background || command->id % KEPT_COMMANDS == 0)
+		store_change("DELETE FROM commands WHERE sandbox = ?1 AND id IN (SELECT id FROM"
+			     " commands WHERE sandbox = ?1 AND background = ?2 AND ended"
+			     " ORDER BY ended DESC LIMIT -1 OFFSET ?3)",
+			     SQL_VALUES(SQL_TEXT(view->id), SQL_NUMBER(command->background),
+					SQL_NUMBER(KEPT_COMMANDS)));
+	return store_commit(err);
+}
+
+/* Returns false if it cannot be stored yet. */
+static bool settle(struct job *job)
+{
+	struct error err;
+
+	if (store_end(job, &err) < 0 && !job->instance->gone)
+		return false;
+	if (lanes_tell(job->lane.link, INIT_REQUEST(FORGET, forget, true)) == 0 && job->reusable &&
+	    job->start == job->instance->starts)
+		lanes_give_back(job->instance, &job->lane);
+	tender_notify(job->instance);
+	jobs_free(job);
+	return true;
+}
+
+static void follow_alone(void *context)
+{
+	struct job *job = context;
+
+	while (!job->command->exit) {
+		bool readable = fiber_wait(NULL, &(struct pollfd){ job->lane.link, POLLIN }, 1,
+					   job->quiet_until);
+		auto_message InitEvent *event = jobs_hear(job, readable, NULL);
+
+		if (event && event->event_case == INIT_EVENT__EVENT_OUTPUT)
+			retain(job, event->output);
+	}
+	while (!settle(job))
+		fiber_sleep(1000);
+}
+
+void jobs_finish(struct job *job)
+{
+	if ((!job->command->exit || !settle(job)) && fiber_start(follow_alone, job) < 0)
+		abort(); /* The next daemon adopts it. */
+}
+
+void jobs_signal(const struct job *job, uint32_t number)
+{
+	if (!job->sending && !job->command->exit)
+		(void)lanes_tell(job->lane.link, INIT_REQUEST(SIGNAL, signal, number));
+}
+
+void jobs_kill_all(struct instance *instance)
+{
+	const struct job *job;
+
+	LIST_FOREACH(job, &instance->jobs, link)
+	jobs_signal(job, SIGKILL);
+}
+
+static bool any_in_a_lane(const struct instance *instance)
+{
+	const struct job *job;
+
+	LIST_FOREACH(job, &instance->jobs, link)
+	if (job->lane.link >= 0 && !job->command->exit)
+		return true;
+	return false;
+}
+
+void jobs_await_all(struct instance *instance)
+{
+	int64_t deadline = deadline_in(LAST_WORDS_MS);
+
+	while (any_in_a_lane(instance) && deadline_left_ms(deadline) > 0)
+		(void)fiber_wait(&instance->job_ended, NULL, 0, deadline);
+}
+
+int jobs_load(struct instance *instance, struct error *err)
+{
+	const struct value *id = SQL_VALUES(SQL_TEXT(instance->view->id));
+	auto_rows sqlite3_stmt *rows =
+		store_query("SELECT stored FROM commands WHERE sandbox = ? AND NOT ended", id);
+
+	instance->last_command =
+		(uint64_t)store_number("SELECT max(id) FROM commands WHERE sandbox = ?", id);
+	while (store_next(rows)) {
+		struct job *job =
+			jobs_new(instance, store_message(rows, 0, &stored_command__descriptor));
+
+		if (!job)
+			return no_memory(err);
+		job->orphaned = job->started = true;
+	}
+	return 0;
+}
+
+void jobs_adopt(struct instance *instance)
+{
+	for (struct job *job = LIST_FIRST(&instance->jobs), *next; job; job = next) {
+		next = LIST_NEXT(job, link);
+		if (!job->orphaned)
+			continue;
+		job->orphaned = false;
+		job->start = instance->starts;
+		job->quiet_until = deadline_in(SILENCE_MS);
+		job->lane.link = lanes_attach(instance, job->stored, ATTACH__ROLE__OWNER, 0, NULL);
+		if (job->lane.link < 0)
+			set_exit(job, NULL);
+		jobs_finish(job);
+	}
+	(void)lanes_tell(instance->sandbox.init, INIT_REQUEST(RELEASE, release, true));
+}

@@ -1,0 +1,88 @@
+/* Commands in a long-lived sandbox. A job is one that cubbyd is following. */
+#pragma once
+
+#include "proto/init.pb-c.h"
+#include "supervisor/daemon/instance.h"
+#include "supervisor/sandbox/variables.h"
+
+#include <event2/buffer.h>
+
+#define MAX_INIT_EVENT (64 * KIB)
+
+struct job {
+	struct instance *instance;
+	StoredCommand *stored;
+	Command *command; /* Part of that. */
+
+	struct lane lane;
+	bool orphaned;	/* It is the last daemon's, and has no link yet. */
+	unsigned start; /* Which of the sandbox's starts it belongs to. */
+	bool sending;	/* The link is in the middle of a long frame. */
+	bool started, pinged, reusable;
+	int64_t quiet_until;
+	struct evbuffer *output; /* Frames of Output, to be stored when it ends. */
+	struct error failure;	 /* If it could not start. */
+	LIST_ENTRY(job) link;
+};
+
+/* lanes.c */
+
+/* Needs the lock, and a running sandbox. */
+int lanes_take(struct instance *instance, struct lane *ret, struct error *err) must_check;
+void lanes_give_back(struct instance *instance, struct lane *lane);
+
+/* Has one ready for the next command. */
+void lanes_prepare(struct instance *instance);
+void lanes_close(struct instance *instance);
+
+/* Returns another link to a command's lane, on which `first`, if it is not NULL, is waiting. */
+int lanes_attach(const struct instance *instance, const StoredCommand *stored, Attach__Role role,
+		 uint64_t offset, const InitRequest *first) must_check;
+
+/* Sends a short request without ever waiting. */
+int lanes_tell(int link, const InitRequest *request);
+
+#define INIT_REQUEST(name, field, value)                                             \
+	(&(InitRequest){ .base = PROTOBUF_C_MESSAGE_INIT(&init_request__descriptor), \
+			 .operation_case = INIT_REQUEST__OPERATION_##name,           \
+			 .field = (value) })
+
+/* jobs.c */
+
+/* Takes `stored`. The job holds the busy slot, if it is in the foreground, until it ends. */
+struct job *jobs_new(struct instance *instance, StoredCommand *stored) must_check;
+void jobs_free(struct job *job);
+struct job *jobs_find(const struct instance *instance, uint64_t id);
+
+/* Part of a transaction. */
+void jobs_store(const struct job *job);
+
+/*
+ * Deals with what the lane has to say, or with its silence if `readable` is false. Returns an event
+ * for the caller to pass on, or NULL. Once the command has ended, job->command->exit is set.
+ */
+InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds) must_check;
+
+/* Stores its end and frees it. A fiber of its own takes over if that has to wait. */
+void jobs_finish(struct job *job);
+
+void jobs_signal(const struct job *job, uint32_t number);
+void jobs_kill_all(struct instance *instance);
+void jobs_await_all(struct instance *instance);
+
+/* Those that the database says are running. They are adopted once the sandbox's state is known. */
+int jobs_load(struct instance *instance, struct error *err) must_check;
+void jobs_adopt(struct instance *instance);
+
+/* exec.c */
+
+int jobs_check_variables(char *const *given, size_t count, struct error *err) must_check;
+
+/* The sandbox's variables, and then these. */
+int jobs_variables(const struct instance *instance, char *const *given, size_t count,
+		   struct variables *ret, struct error *err) must_check;
+
+/* history.c */
+
+/* Adds to the last answer what the network refused while the command ran. */
+void jobs_add_refusals(struct call *call, const Command *command);

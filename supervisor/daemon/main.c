@@ -1,0 +1,181 @@
+/* cubbyd: holds long-lived sandboxes for every tenant. It has no privilege, and may die at any
+ * time. */
+#include "common/paths.h"
+#include "common/text.h"
+#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/store.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define HANDOVER_MS 1000 /* A daemon that was just killed may not have let go yet. */
+
+static const char help[] =
+	"Usage: cubbyd\n\n"
+	"Holds long-lived sandboxes, and serves `cubby` and other clients on\n" SOCKET_PATH ".\n"
+	"Start it as root, and it becomes the user " DAEMON_USER ". It stays in the foreground.\n"
+	"Stopping it stops no sandbox: the next daemon takes them over.\n";
+
+/* Root makes them, and never follows a link that the daemon's user could have left. */
+static int make_folder(const char *path, mode_t mode, const struct passwd *user, struct error *err)
+{
+	auto_close int folder = -1;
+
+	if (mkdir(path, mode) == 0 || errno == EEXIST)
+		folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (folder < 0 || fchown(folder, user->pw_uid, user->pw_gid) < 0 ||
+	    fchmod(folder, mode) < 0)
+		return fail(err, ERR_UNAVAILABLE, "cannot make %s: %m; start cubbyd as root", path);
+	return 0;
+}
+
+/* Each running sandbox takes two descriptors, and each command and client one. */
+static void raise_limits(void)
+{
+	struct rlimit files = { 1 << 20, 1 << 20 };
+
+	if (setrlimit(RLIMIT_NOFILE, &files) < 0 && getrlimit(RLIMIT_NOFILE, &files) == 0)
+		(void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+}
+
+static int become_user(struct error *err)
+{
+	const struct passwd *user = getpwnam(DAEMON_USER);
+
+	if (!user || user->pw_uid == 0)
+		return fail(err, ERR_UNAVAILABLE,
+			    "there is no user " DAEMON_USER "; run `sudo make install`");
+	if (getuid() != 0 && getuid() != user->pw_uid)
+		return fail(err, ERR_DENIED, "only root can start the daemon; run `sudo cubbyd`");
+	raise_limits();
+	if (make_folder(DAEMON_DIR, 0700, user, err) < 0 ||
+	    make_folder(SOCKET_DIR, 0755, user, err) < 0)
+		return -1;
+	if (getuid() == 0 &&
+	    (setgroups(0, NULL) < 0 || setresgid(user->pw_gid, user->pw_gid, user->pw_gid) < 0 ||
+	     setresuid(user->pw_uid, user->pw_uid, user->pw_uid) < 0))
+		return fail(err, ERR_INTERNAL, "cannot become the user " DAEMON_USER ": %m");
+	/* Its memory holds tenants' variables. */
+	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || chdir(DAEMON_DIR) < 0 ||
+	    setenv("SQLITE_TMPDIR", DAEMON_DIR, 1) < 0 ||
+	    (mkdir(TEMPLATES_DIR, 0700) < 0 && errno != EEXIST))
+		return fail(err, ERR_UNAVAILABLE, "cannot use " DAEMON_DIR ": %m");
+	return 0;
+}
+
+/* The lock lasts as long as the process. */
+static int be_the_only_one(struct error *err)
+{
+	int64_t deadline = deadline_in(HANDOVER_MS);
+	int folder = open(DAEMON_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	while (flock(folder, LOCK_EX | LOCK_NB) < 0)
+		if (deadline_left_ms(deadline) == 0 || usleep(5000) < 0)
+			return fail(err, ERR_IN_USE, "another cubbyd is running");
+	return 0;
+}
+
+/* Only root and the group cubby can connect. Returns the listener. */
+static int open_socket(struct error *err)
+{
+	const struct sockaddr_un address = { AF_UNIX, SOCKET_PATH };
+	int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), result;
+
+	(void)unlink(SOCKET_PATH);
+	(void)umask(0117);
+	result = bind(listener, (const struct sockaddr *)&address, sizeof address);
+	(void)umask(077);
+	if (result < 0 || listen(listener, SOMAXCONN) < 0)
+		return fail(err, ERR_UNAVAILABLE, "cannot listen on " SOCKET_PATH ": %m");
+	return listener;
+}
+
+static _Noreturn void give_up(const struct error *err)
+{
+	text_say("%s: %s", error_name(err->code), err->message);
+	exit(EXIT_FAILURE);
+}
+
+static void serve(void *unused)
+{
+	struct error err;
+	int listener;
+
+	(void)unused;
+	if (store_open(&err) < 0 || adopt_all(&err) < 0 || (listener = open_socket(&err)) < 0)
+		give_up(&err);
+	if (trails_start() < 0 || retention_start() < 0 || pool_start() < 0) {
+		(void)no_memory(&err);
+		give_up(&err);
+	}
+	text_say("listening on " SOCKET_PATH);
+	client_serve(listener);
+}
+
+/* There is nothing to wind up: the next daemon recovers as it would from a crash. */
+static void leave(void *unused)
+{
+	struct error err;
+
+	(void)unused;
+	(void)unlink(SOCKET_PATH);
+	if (store_flush(&err) < 0)
+		give_up(&err);
+	_exit(EXIT_SUCCESS);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *unused)
+{
+	(void)number, (void)what;
+	if (fiber_start(leave, unused) < 0)
+		_exit(EXIT_FAILURE);
+}
+
+static int start_loop(struct error *err)
+{
+	struct event_config *config = event_config_new();
+
+	/* Launchers are never waited for. */
+	(void)signal(SIGCHLD, SIG_IGN);
+	(void)signal(SIGPIPE, SIG_IGN);
+	(void)signal(SIGXFSZ, SIG_IGN);
+	if (!config ||
+	    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV) <
+		    0 ||
+	    !(fiber_loop = event_base_new_with_config(config)) ||
+	    event_add(evsignal_new(fiber_loop, SIGTERM, on_signal, NULL), NULL) < 0 ||
+	    event_add(evsignal_new(fiber_loop, SIGINT, on_signal, NULL), NULL) < 0 ||
+	    fiber_start(serve, NULL) < 0)
+		return no_memory(err);
+	event_config_free(config);
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	struct error err;
+
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			return EXIT_FAILURE;
+	(void)setvbuf(stderr, NULL, _IOLBF, 0);
+	if (argc == 2 && streq(argv[1], "--version"))
+		return puts("cubbyd " CUBBY_VERSION) == EOF;
+	if (argc > 1) {
+		const bool asked = streq(argv[1], "--help") || streq(argv[1], "-h");
+
+		(void)fputs(help, asked ? stdout : stderr);
+		return asked ? EXIT_SUCCESS : 2;
+	}
+	(void)umask(077);
+	if (become_user(&err) < 0 || be_the_only_one(&err) < 0 || start_loop(&err) < 0)
+		give_up(&err);
+	return event_base_loop(fiber_loop, EVLOOP_NO_EXIT_ON_EMPTY) < 0;
+}

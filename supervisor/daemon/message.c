@@ -1,0 +1,119 @@
+#include "supervisor/daemon/message.h"
+
+#include "common/text.h"
+
+#define REPLACEMENT "\xef\xbf\xbd"
+
+void *message_copy(const ProtobufCMessage *message)
+{
+	size_t size = 0;
+	auto_free uint8_t *frame = frame_pack(message, &size);
+
+	return frame ? protobuf_c_message_unpack(message->descriptor, NULL, size - FRAME_HEADER,
+						 frame + FRAME_HEADER)
+		     : NULL;
+}
+
+/* Visits every string, and stops with false at the first for which `visit` gives that. */
+static bool each_string(const ProtobufCMessage *message, bool (*visit)(char **text))
+{
+	for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
+		const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+		const char *quantifier = (const char *)message + field->quantifier_offset;
+		void **values = (void **)((char *)message + field->offset);
+		size_t count = 1;
+
+		if ((field->type != PROTOBUF_C_TYPE_STRING &&
+		     field->type != PROTOBUF_C_TYPE_MESSAGE) ||
+		    ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+		     *(const uint32_t *)quantifier != field->id))
+			continue;
+		if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+			count = *(const size_t *)quantifier;
+			values = *values;
+		}
+		for (size_t j = 0; j < count; j++)
+			if (values[j] && !(field->type == PROTOBUF_C_TYPE_STRING
+						   ? visit((char **)&values[j])
+						   : each_string(values[j], visit)))
+				return false;
+	}
+	return true;
+}
+
+static bool is_text(char **text)
+{
+	size_t length = 1;
+
+	for (const char *rest = *text; *rest && length > 0; rest += length)
+		length = text_char_length(rest);
+	return length > 0;
+}
+
+static bool mend(char **text)
+{
+	char *mended, *end;
+
+	if (is_text(text))
+		return true;
+	end = mended = calloc(strlen(*text) + 1, strlen(REPLACEMENT));
+	if (!mended)
+		return false;
+	for (const char *rest = *text; *rest;) {
+		size_t length = text_char_length(rest);
+
+		end = length ? mempcpy(end, rest, length) : stpcpy(end, REPLACEMENT);
+		rest += length ? length : 1;
+	}
+	free(*text);
+	*text = mended;
+	return true;
+}
+
+bool message_is_text(const ProtobufCMessage *message)
+{
+	return each_string(message, is_text);
+}
+
+int message_mend(ProtobufCMessage *message)
+{
+	return each_string(message, mend) ? 0 : -1;
+}
+
+bool message_list_has(char *const *list, size_t count, const char *text)
+{
+	for (size_t i = 0; i < count; i++)
+		if (streq(list[i], text))
+			return true;
+	return false;
+}
+
+/* Does nothing if it is there already. */
+int message_list_add(char ***list, size_t *count, const char *text, size_t length)
+{
+	char *copy = strndup(text, length), **longer;
+
+	if (copy && message_list_has(*list, *count, copy)) {
+		free(copy);
+		return 0;
+	}
+	longer = copy ? reallocarray(*list, *count + 1, sizeof *longer) : NULL;
+	if (!longer) {
+		free(copy);
+		return -1;
+	}
+	*list = longer;
+	longer[(*count)++] = copy;
+	return 0;
+}
+
+void message_list_remove(char **list, size_t *count, const char *text)
+{
+	for (size_t i = 0; i < *count; i++) {
+		if (streq(list[i], text)) {
+			free(list[i]);
+			memmove(list + i, list + i + 1, (--*count - i) * sizeof *list);
+			return;
+		}
+	}
+}

@@ -1,0 +1,149 @@
+/* Agents and shared instances: finding the sandbox that a key or a name already stands for. */
+#include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/jobs.h"
+
+#define MAX_ATTACHED 1024
+
+struct instance *sharing_find(const struct call *call)
+{
+	const char *name = call->request->create->shared, *agent = call->request->agent;
+	struct instance *instance, *shared = NULL;
+
+	if (*name) {
+		instance = registry_find(call, name);
+		return instance && instance_is_live(instance) ? instance : NULL;
+	}
+	for (instance = *agent ? TAILQ_FIRST(&registry) : NULL; instance;
+	     instance = TAILQ_NEXT(instance, link)) {
+		const Sandbox *view = instance->view;
+		const bool own = streq(view->agent, agent);
+
+		if ((!own && !message_list_has(view->attached, view->n_attached, agent)) ||
+		    !streq(view->tenant, call->grants->tenant) || !registry_shows(call, instance) ||
+		    !instance_is_live(instance))
+			continue;
+		if (own)
+			return instance;
+		shared = instance;
+	}
+	return shared;
+}
+
+static bool has_loan(const StoredSandbox *stored, const Loan *wanted)
+{
+	for (size_t i = 0; i < stored->n_loans; i++) {
+		const Loan *loan = stored->loans[i];
+
+		if (streq(loan->target, wanted->target) && streq(loan->path, wanted->path) &&
+		    loan->inode == wanted->inode && !loan->writable == !wanted->writable)
+			return true;
+	}
+	return false;
+}
+
+static int differs(const struct instance *instance, const char *what, const char *name, int length,
+		   struct error *err)
+{
+	return fail(
+		err, ERR_INVALID_ARGUMENT,
+		"sandbox %s keeps the settings that it was created with, and the %s %.*s is not "
+		"among them; ask for the same, or create another",
+		*instance->view->shared ? instance->view->shared : instance->view->id, what, length,
+		name);
+}
+
+static int check_same(const struct instance *instance, const CreateCall *wanted, struct error *err)
+{
+	auto_variables struct variables present = { 0 };
+	const Sandbox *view = instance->view;
+
+	if (*wanted->template_ && !streq(wanted->template_, view->template_))
+		return differs(instance, "template", wanted->template_, 80, err);
+	if (*wanted->spec && !streq(wanted->spec, view->spec->name))
+		return differs(instance, "spec", wanted->spec, 80, err);
+	if (*wanted->environment && !streq(wanted->environment, view->environment->name))
+		return differs(instance, "environment", wanted->environment, 80, err);
+	for (size_t i = 0; i < wanted->n_skills; i++)
+		if (!message_list_has(view->skills, view->n_skills, wanted->skills[i]))
+			return differs(instance, "skill", wanted->skills[i], 80, err);
+	for (size_t i = 0; i < wanted->n_loans; i++)
+		if (!has_loan(instance->stored, wanted->loans[i]))
+			return differs(instance, "mount at", wanted->loans[i]->target, 300, err);
+	if (jobs_check_variables(wanted->variables, wanted->n_variables, err) < 0 ||
+	    jobs_variables(instance, NULL, 0, &present, err) < 0)
+		return -1;
+	for (size_t i = 0; i < wanted->n_variables; i++)
+		if (!message_list_has(present.list, present.count, wanted->variables[i]))
+			return differs(instance, "value given for", wanted->variables[i],
+				       (int)strcspn(wanted->variables[i], "="), err);
+	return 0;
+}
+
+static int attach(struct instance *instance, const char *agent, struct error *err)
+{
+	Sandbox *view = instance->view;
+
+	if (message_list_has(view->attached, view->n_attached, agent))
+		return 0;
+	if (view->n_attached == MAX_ATTACHED)
+		return fail(err, ERR_LIMIT_REACHED, "%d agents are attached already; detach some",
+			    MAX_ATTACHED);
+	if (message_list_add(&view->attached, &view->n_attached, agent, strlen(agent)) < 0)
+		return no_memory(err);
+	if (instance_save(instance, err) == 0)
+		return 0;
+	message_list_remove(view->attached, &view->n_attached, agent);
+	return -1;
+}
+
+int sharing_join(struct call *call, const CreateCall *wanted, struct error *err)
+{
+	const bool attaching = *wanted->shared && *call->request->agent;
+	auto_locked struct instance *locked = NULL;
+
+	if (check_same(call->instance, wanted, err) < 0)
+		return -1;
+	call->entry.operation = attaching ? "attach" : NULL;
+	if (attaching && (!(locked = instance_lock(call->instance, call, err)) ||
+			  instance_require_live(locked, err) < 0 ||
+			  attach(locked, call->request->agent, err) < 0))
+		return -1;
+	if (wanted->import)
+		call->answer.notice = "the sandbox exists already, so nothing was imported";
+	return 0;
+}
+
+static int require_agent(const struct call *call, struct error *err)
+{
+	return *call->request->agent
+		       ? 0
+		       : fail(err, ERR_INVALID_ARGUMENT, "name the agent with --agent");
+}
+
+int call_attach(struct call *call, struct error *err)
+{
+	if (require_agent(call, err) < 0)
+		return -1;
+	if (*call->instance->view->agent)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "sandbox %s is one agent's own; share one made with --shared NAME",
+			    call->instance->view->id);
+	if (check_same(call->instance, call->request->attach, err) < 0)
+		return -1;
+	return attach(call->instance, call->request->agent, err);
+}
+
+int call_detach(struct call *call, struct error *err)
+{
+	Sandbox *view = call->instance->view;
+
+	if (require_agent(call, err) < 0)
+		return -1;
+	if (!message_list_has(view->attached, view->n_attached, call->request->agent))
+		return instance_is_live(call->instance)
+			       ? fail(err, ERR_NOT_FOUND,
+				      "that agent is not attached; `cubby inspect` shows who is")
+			       : 0;
+	message_list_remove(view->attached, &view->n_attached, call->request->agent);
+	return instance_save(call->instance, err);
+}

@@ -1,0 +1,186 @@
+/*
+ * Taking in the launcher's audit trails, which hold daemonless runs, the network's decisions and
+ * usage. How far each has been read is stored with its records, so each is taken exactly once.
+ */
+#include "common/fs.h"
+#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/store.h"
+#include "supervisor/daemon/usage.h"
+#include "supervisor/trail.h"
+
+#include <search.h>
+
+#define LOOK_MS 1000
+#define BATCH 200
+
+/* What a tenant's log was like when it had last been read to its end. */
+struct memo {
+	char tenant[NAME_MAX_LENGTH + 1];
+	struct stat seen;
+};
+
+static void *memos;
+static struct lock reading;
+
+static void close_file(FILE **file)
+{
+	if (*file)
+		(void)fclose(*file);
+}
+#define auto_file __attribute__((cleanup(close_file)))
+
+static void take_record(const AuditRecord *record)
+{
+	const bool from_launcher = streq(record->source, "launcher");
+
+	if (from_launcher && record->usage)
+		usage_store(record->tenant, record->sandbox, record->usage);
+	/* The daemon's own records of these also say who asked. */
+	else if (!from_launcher || record->uid != getuid() || *record->destination)
+		audit_insert(record);
+}
+
+/* Returns whether there may be more, or -1. */
+static int take_batch(FILE *log, const char *tenant, int64_t began)
+{
+	struct error ignored;
+	int count = 0;
+
+	store_begin();
+	for (AuditRecord *record; count < BATCH && (record = trail_next(log)); count++) {
+		take_record(record);
+		frame_message_free(&record);
+	}
+	store_change("INSERT INTO trails VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET taken = ?3",
+		     SQL_VALUES(SQL_TEXT(tenant), SQL_NUMBER(began), SQL_NUMBER(ftello(log))));
+	return store_commit(&ignored) < 0 ? -1 : count == BATCH;
+}
+
+/* A file is known by the time of its first record, since rotation changes its name. */
+static int take_file(FILE *log, const char *tenant, bool may_wait, int64_t *ret_began)
+{
+	auto_message AuditRecord *first = log ? trail_next(log) : NULL;
+	struct stat status;
+	off_t taken;
+	int more;
+
+	if (!first)
+		return 0;
+	*ret_began = first->time_ns;
+	taken = store_number("SELECT taken FROM trails WHERE tenant = ? AND began = ?",
+			     SQL_VALUES(SQL_TEXT(tenant), SQL_NUMBER(first->time_ns)));
+	if (fstat(fileno(log), &status) < 0 ||
+	    fseeko(log, taken > status.st_size ? status.st_size : taken, SEEK_SET) < 0)
+		return -1;
+	if (taken == status.st_size)
+		return 0;
+	while ((more = take_batch(log, tenant, first->time_ns)) > 0 && may_wait)
+		fiber_sleep(0);
+	return more ? -1 : 0;
+}
+
+static FILE *open_log(int folder, const char *tenant, const char *suffix)
+{
+	char name[NAME_MAX_LENGTH + sizeof ".log"];
+	auto_close int fd = -1;
+	FILE *file;
+
+	(void)stpcpy(stpcpy(name, tenant), suffix);
+	fd = fs_open_beneath(folder, name, O_RDONLY, 0);
+	file = fd < 0 ? NULL : fdopen(fd, "r");
+	if (file)
+		(void)take_fd(&fd);
+	return file;
+}
+
+static int compare_memos(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static struct memo *memo_of(const char *tenant)
+{
+	struct memo **found = tfind(tenant, &memos, compare_memos), *memo;
+
+	if (found)
+		return *found;
+	memo = calloc(1, sizeof *memo);
+	if (!memo)
+		return NULL;
+	(void)stpcpy(memo->tenant, tenant);
+	if (tsearch(memo, &memos, compare_memos))
+		return memo;
+	free(memo);
+	return NULL;
+}
+
+/* The newer is opened first, so that a rotation in between shows one file twice and hides none. */
+static void take_tenant(int folder, const char *tenant, bool may_wait)
+{
+	auto_file FILE *newer = open_log(folder, tenant, ".log"), *older = NULL;
+	struct memo *memo = newer ? memo_of(tenant) : NULL;
+	int64_t older_began = 0, newer_began = 0;
+	struct error ignored;
+	struct stat status;
+
+	if (!memo || fstat(fileno(newer), &status) < 0 ||
+	    (status.st_ino == memo->seen.st_ino && status.st_size == memo->seen.st_size &&
+	     status.st_mtim.tv_nsec == memo->seen.st_mtim.tv_nsec))
+		return;
+	older = open_log(folder, tenant, ".old");
+	if ((!older && errno != ENOENT) || take_file(older, tenant, may_wait, &older_began) < 0 ||
+	    take_file(newer, tenant, may_wait, &newer_began) < 0)
+		return;
+	if (status.st_ino != memo->seen.st_ino && newer_began && newer_began != older_began) {
+		store_begin();
+		store_change("DELETE FROM trails WHERE tenant = ? AND began NOT IN (?, ?)",
+			     SQL_VALUES(SQL_TEXT(tenant), SQL_NUMBER(older_began),
+					SQL_NUMBER(newer_began)));
+		(void)store_commit(&ignored);
+	}
+	memo->seen = status;
+}
+
+static void take_in(const char *tenant, bool may_wait)
+{
+	struct error ignored;
+	auto_survey struct survey *survey = survey_take(&ignored);
+	auto_closedir DIR *dir = survey && !tenant ? fs_list(survey->trails) : NULL;
+
+	if (!survey || (reading.held && !may_wait))
+		return;
+	fiber_lock(&reading);
+	if (tenant)
+		take_tenant(survey->trails, tenant, may_wait);
+	for (struct dirent *entry; dir && (entry = fs_next(dir));) {
+		char *dot = strrchr(entry->d_name, '.');
+
+		if (!dot || !streq(dot, ".log"))
+			continue;
+		*dot = '\0';
+		if (rule_name_ok(entry->d_name))
+			take_tenant(survey->trails, entry->d_name, true);
+	}
+	fiber_unlock(&reading);
+}
+
+void trails_take_in(const char *tenant)
+{
+	take_in(tenant, true);
+}
+
+void trails_take_in_now(const char *tenant)
+{
+	take_in(tenant, false);
+}
+
+static void keep_taking_in(void *unused)
+{
+	for ((void)unused;; fiber_sleep(LOOK_MS))
+		trails_take_in(NULL);
+}
+
+int trails_start(void)
+{
+	return fiber_start(keep_taking_in, NULL);
+}
