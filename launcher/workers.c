@@ -13,6 +13,7 @@
 #define CONFINING_CAPS (CAP_BIT(CAP_SYS_CHROOT) | CAP_BIT(CAP_SETPCAP))
 #define FILE_CAPS (CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER))
 #define WORKER_MEMORY GIB
+#define PARTING_MS 2000
 
 /* Like child_start(). With `charged`, the child's memory and CPU are the sandbox's. */
 static pid_t start_worker(const struct sandbox *sandbox, struct lines *lines, bool charged,
@@ -164,9 +165,12 @@ int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err
 	return take_fd(&lines.channel[0]);
 }
 
+/* One whose channel has closed gets a moment to finish or undo a write to files that stay. */
 void workers_stop(struct sandbox *sandbox)
 {
 	for (size_t i = 0; i < ARRAY_LEN(sandbox->workers); i++) {
+		if (sandbox->held && sandbox->workers[i] >= 0)
+			(void)poll(&(struct pollfd){ sandbox->workers[i], POLLIN }, 1, PARTING_MS);
 		child_kill(sandbox->workers[i]);
 		child_reap(&sandbox->workers[i]);
 	}

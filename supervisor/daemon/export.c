@@ -112,7 +112,7 @@ int call_export(struct call *call, struct error *err)
 	if (!locked)
 		return -1;
 	if (locked->exports++ < MAX_EXPORTS) {
-		result = pack(call, call->request->export_, &spool, err);
+		result = pack(call, call->request->export, &spool, err);
 		thaw(locked);
 	} else {
 		result = fail(err, ERR_LIMIT_REACHED,

@@ -83,7 +83,7 @@ int call_reset(struct call *call, struct error *err)
 
 int call_destroy(struct call *call, struct error *err)
 {
-	const ExportCall *export = call->request->destroy->export_;
+	const ExportCall *export = call->request->destroy->export;
 	struct instance *instance = call->instance;
 	const Sandbox *view = instance->view;
 	struct error later;

@@ -129,6 +129,7 @@ static int finish(struct instance *instance, bool keep, struct error *err)
 
 	finish.keep = keep;
 	finish.since_ns = instance->view->expires_ns;
+	lines_close(instance);
 	end_commands(instance);
 	if (keeping_ask(instance, REQUEST(FINISH, finish, &finish), NULL, NULL, err) < 0)
 		return -1;

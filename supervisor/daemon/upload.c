@@ -113,6 +113,7 @@ const FilesDone *lines_upload(struct call *call, struct line *line, const FilesR
 		return NULL;
 	close_owned(&upload.pipe);
 	commit.operation_case = FILES_REQUEST__OPERATION_COMMIT;
+	commit.commit = true;
 	if (request->operation_case == FILES_REQUEST__OPERATION_PUT && !line->idle &&
 	    lines_send(line, &commit, -1, err) < 0)
 		return NULL;
