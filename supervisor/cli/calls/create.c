@@ -6,9 +6,6 @@
 
 #include <stdio.h>
 
-__attribute__((weak)) int sandbox_lend(struct sandbox *sandbox, const char *tenant, Loan **loans,
-				       const struct frame_fds *folders, struct error *err);
-
 struct job {
 	struct request request;
 	struct sandbox lender; /* The launcher, whose reply describes the lent folders. */
@@ -40,8 +37,6 @@ static void job_done(struct job *job)
 /* Only a folder's owner can lend it, so the launcher must hear that from this process. */
 static int lend_folders(struct job *job, const struct arguments *arguments, struct error *err)
 {
-	if (!sandbox_lend)
-		return fail(err, ERR_UNAVAILABLE, "this launcher cannot lend folders");
 	job->grant = sandbox_lend(&job->lender, arguments_value(arguments, OPTION_TENANT, ""),
 				  job->request.loan_list, &job->request.folders, err);
 	if (job->grant < 0)
