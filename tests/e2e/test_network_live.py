@@ -37,7 +37,8 @@ class Lasting:
 
     def start(self):
         output(self.cubby("exec", "--", "true"))
-        init, = processes("cubby-init")
+        init, = (pid for pid in processes("cubby-init")
+                 if status(pid).get("NSpid", "").endswith("\t1"))  # Not its helpers.
         pids = types.SimpleNamespace(init=init, keeper=int(status(init)["PPid"]))
         self.net = self.stack.enter_context(contextlib.closing(Sandbox(pids, self.world)))
         return self
@@ -170,6 +171,16 @@ def test_a_connection_that_waits_for_the_proxys_address_is_refused(create, resol
     assert proxy.targets() == [with_port(OTHER)] and box.net.brokers() == brokers
 
 
+def test_a_paused_sandbox_can_be_narrowed(create):
+    box = create("allow: ['*']").start()
+    cut = box.net.link(OTHER)
+    output(box.cubby("pause"))
+    box.narrow("--deny-cidr", OTHER)
+    assert until_end(cut[1]) == RESET
+    output(box.cubby("resume"))
+    assert box.net.reaches(PUBLIC) and box.net.is_refused(OTHER)
+
+
 def test_a_narrowing_lasts(create, daemon):
     def holds():
         return box.net.reaches(PUBLIC) and box.net.is_refused(OTHER)
@@ -189,7 +200,7 @@ def test_a_narrowing_lasts(create, daemon):
     kill_broker()
     assert holds()
     daemon.start()
-    assert holds() and box.shown()["narrowed"]["deny_cidrs"] == [f"{OTHER}/32"]
+    assert holds() and box.shown()["narrowed"]["deny_cidrs"] == [OTHER]
     box.net.close()
     output(box.cubby("stop"))
     box.start()
