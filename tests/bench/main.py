@@ -4,37 +4,16 @@ import os
 import subprocess
 import sys
 
+import density
+import live
 import network
 import peers
 import start
 import transfer
-from timing import CUBBY, SCRATCH
+from timing import CUBBY, SCRATCH, apply_policy
 
 PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
-         "build": transfer.run_build}
-
-POLICY = f"""
-version: 1
-resolvers: [{network.SERVER}]
-specs:
-  disk: {{}}
-  memory: {{storage: memory}}
-  wide-disk: &wide {{cpu: {len(os.sched_getaffinity(0))}, memory: 4GiB}}
-  wide-memory: {{<<: *wide, storage: memory}}
-  online: {{storage: memory, network: {{allow: ["*"]}}}}
-  wide-online: {{<<: *wide, storage: memory, network: {{allow: ["*"]}}}}
-  wide-named: {{<<: *wide, storage: memory, network: {{allow: [bench.test]}}}}
-environments:
-  host: {{image: host}}
-templates:
-  disk: {{spec: disk, environment: host}}
-  memory: {{spec: memory, environment: host}}
-  wide-disk: {{spec: wide-disk, environment: host}}
-  wide-memory: {{spec: wide-memory, environment: host}}
-  online: {{spec: online, environment: host}}
-  wide-online: {{spec: wide-online, environment: host}}
-  wide-named: {{spec: wide-named, environment: host}}
-"""
+         "build": transfer.run_build, "live": live.run, "density": density.run}
 
 
 def leave_overlays() -> None:
@@ -48,9 +27,7 @@ def main() -> None:
     chosen = sys.argv[1:] or list(PARTS)
     if not set(chosen) <= set(PARTS):
         raise SystemExit(f"the parts are: {', '.join(PARTS)}")
-    (SCRATCH / "policy.yaml").write_text(POLICY)
-    subprocess.run([CUBBY, "policy", "apply", SCRATCH / "policy.yaml"], check=True,
-                   stdout=subprocess.DEVNULL)
+    apply_policy()
     leave_overlays()
     peers.stay_inside_own_cgroups()
     versions = [subprocess.check_output([peer, "--version"], text=True).splitlines()[0]

@@ -1,17 +1,16 @@
 """bubblewrap and crun, set up to isolate as much as Cubby does."""
 
 import base64
-import importlib
+import contextlib
 import itertools
 import json
 import os
 import struct
 import subprocess
-import sys
 from pathlib import Path
-from typing import List
+from typing import Iterator, List
 
-from timing import SCRATCH, Trial, timed
+from timing import SCRATCH, Trial, schema, timed
 
 CGROUPS = Path("/sys/fs/cgroup")
 V2 = (CGROUPS / "cgroup.controllers").exists()
@@ -57,13 +56,9 @@ def remove_cgroups() -> None:
 
 
 def cubby_filter() -> bytes:
-    subprocess.run(["protoc", f"--python_out={SCRATCH}", "proto/policy.proto",
-                    "proto/network.proto"], check=True)
-    sys.path.insert(0, str(SCRATCH))
     compiled = Path("/etc/cubby/policy.compiled").read_bytes()
     _, _, size, _ = struct.unpack_from("<8sIIQ", compiled)
-    schema = importlib.import_module("proto.policy_pb2")
-    return schema.Policy.FromString(compiled[24:24 + size]).filters.sandbox
+    return schema("policy").Policy.FromString(compiled[24:24 + size]).filters.sandbox
 
 
 def plain_bubblewrap(argv: List[str]) -> Trial:
@@ -77,7 +72,7 @@ def limited_bubblewrap(argv: List[str]) -> Trial:
                          "--seccomp", program, *argv, keep_open=[program])
 
 
-def crun(argv: List[str]) -> Trial:
+def crun_bundle(argv: List[str]) -> Path:
     bundle = SCRATCH / f"bundle-{next(serial)}"
     for folder in ("usr", "proc", "dev", "tmp", "workspace"):
         (bundle / "root" / folder).mkdir(parents=True)
@@ -101,5 +96,21 @@ def crun(argv: List[str]) -> Trial:
                   "resources": {"memory": {"limit": 1 << 30}, "pids": {"limit": 512},
                                 "cpu": {"quota": 100000, "period": 100000}}},
     }))
+    return bundle
+
+
+def crun(argv: List[str]) -> Trial:
+    bundle = crun_bundle(argv)
     return lambda: timed("/usr/bin/crun", "run", "--bundle", bundle,
                          f"bench-{os.getpid()}-{next(serial)}")
+
+
+@contextlib.contextmanager
+def crun_container() -> Iterator[List[str]]:
+    """A live container. Gives the words that run a command in it."""
+    name = f"live-{os.getpid()}"
+    timed("/usr/bin/crun", "run", "--detach", "--bundle", crun_bundle(["sleep", "10000"]), name)
+    try:
+        yield ["/usr/bin/crun", "exec", "--cwd", "/workspace", name]
+    finally:
+        timed("/usr/bin/crun", "delete", "--force", name)

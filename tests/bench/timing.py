@@ -1,10 +1,14 @@
 """Interleaved timing, and the table that it is printed in."""
 
+import functools
+import importlib
 import os
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 CUBBY = "/usr/local/bin/cubby"
 SCRATCH = Path(os.environ["SCRATCH"])
@@ -14,11 +18,28 @@ ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "
 Trial = Callable[[], float]
 
 
-def timed(*argv: object, keep_open: Sequence[int] = ()) -> float:
+def apply_policy(warm: int = 0) -> None:
+    text = Path(__file__).with_name("policy.yaml").read_text()
+    text = text.replace("CORES", str(len(os.sched_getaffinity(0)))).replace("WARM", str(warm))
+    subprocess.run([CUBBY, "policy", "apply", "-"], input=text, text=True, check=True)
+
+
+@functools.cache
+def schema(name: str) -> Any:
+    """The module that protoc makes of one of Cubby's .proto files."""
+    subprocess.run(["protoc", f"--python_out={SCRATCH}", *Path("proto").glob("*.proto")],
+                   check=True)
+    sys.path.insert(0, str(SCRATCH))
+    return importlib.import_module(f"proto.{name}_pb2")
+
+
+def timed(*argv: object, keep_open: Sequence[int] = (), stdin: object = os.devnull,
+          stdout: object = os.devnull) -> float:
     """Milliseconds from spawning a program to reaping it. It must succeed."""
     words = [str(word) for word in argv]
-    actions: List[tuple] = [(os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0),
-                            (os.POSIX_SPAWN_OPEN, 1, "/dev/null", os.O_WRONLY, 0)]
+    actions: List[tuple] = [
+        (os.POSIX_SPAWN_OPEN, 0, str(stdin), os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_OPEN, 1, str(stdout), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)]
     for fd in keep_open:
         os.lseek(fd, 0, os.SEEK_SET)
         actions.append((os.POSIX_SPAWN_DUP2, fd, fd))
@@ -53,7 +74,8 @@ def heading(title: str) -> None:
 def row(operation: str, peer: str, theirs: float, ours: float, target: Optional[float] = None,
         unit: str = "ms") -> None:
     """The ratio and the target are both "so many times as fast"."""
-    ratio = theirs / ours if unit == "ms" else ours / theirs
+    ratio = theirs / ours if unit in ("ms", "KiB") else ours / theirs
     verdict = "" if target is None else f"{target:.2f}×, {'met' if ratio >= target else 'MISSED'}"
-    figures = " | ".join(f"{value:,.{1 if value < 100 else 0}f} {unit}" for value in (theirs, ours))
+    figures = " | ".join(f"{value:,.{(value < 100) + (value < 3)}f} {unit}"
+                         for value in (theirs, ours))
     print(f"| {operation} | {peer} | {figures} | {ratio:.2f}× | {verdict} |", flush=True)
