@@ -5,15 +5,17 @@ import hashlib
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
+import time
 from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from harness import CUBBY, PATIENCE, audit, eventually, output, refused
+from harness import CUBBY, PATIENCE, audit, eventually, output, processes, refused
 from test_terminal import terminal  # noqa: F401
 from test_workloads import PYTHON, SHELL
 
@@ -162,6 +164,9 @@ def test_exec_passes_all_three_streams_exactly(box):
     assert output(box("exec", "cat", "/dev/stdin", input="hi\n")) == "hi\n"
     with open("/dev/full", "w") as full:
         refused(box.sh("echo lost", stdout=full), "disk_full")
+    with box.start("exec", "yes") as job:
+        job.stdout.close()
+        assert job.wait(PATIENCE) == 128 + signal.SIGPIPE
 
 
 @pytest.mark.parametrize("script, status, reason, said", [
@@ -216,10 +221,13 @@ def test_exec_on_a_terminal(box, terminal):  # noqa: F811
 
 
 def test_a_left_over_process_cannot_hold_the_terminal(box, terminal):  # noqa: F811
-    terminal.start("bash", "-c", f"cubby exec {box.id} bash -c "
-                   "\"trap '' HUP; setsid yes & sleep 0.05\"; echo status $?")
-    while b"status 0" not in terminal.expect(b"\n"):
-        terminal.seen = terminal.seen[-100:]
+    terminal.start(CUBBY, "exec", box.id, "bash", "-c", "trap '' HUP; setsid yes & sleep 0.05")
+    shown = 0
+    while terminal.process.poll() is None:
+        time.sleep(0.002)  # Slower than `yes`, so that its terminal is never found empty.
+        if select.select([terminal.outer], [], [], 0)[0]:
+            shown += len(os.read(terminal.outer, 4096))
+        assert shown < 8 << 20
     assert terminal.status() == 0
 
 
@@ -312,6 +320,16 @@ def test_a_failed_put_leaves_the_old_bytes(member, limits, daemon):
         ours.close()
         assert "cannot read" in job.stderr.read() and job.wait(PATIENCE) == 1
     assert output(box("get", "f")) == "old"
+
+
+def test_a_get_that_is_cut_short_fails(box):
+    output(box("put", "f", input="x" * (8 << 20)))
+    with box.start("get", "f") as job:
+        assert job.stdout.read(1) == "x"
+        for worker in processes("cubby-files"):
+            os.kill(worker, signal.SIGKILL)
+        assert len(job.stdout.read()) < 4 << 20 and job.wait(PATIENCE) == 1
+        assert "cubby: unavailable: " in job.stderr.read()
 
 
 def test_files(box):

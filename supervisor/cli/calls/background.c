@@ -128,12 +128,12 @@ int cli_take_exit(struct command *command, const Answer *answer, struct error *e
 	return 0;
 }
 
-/* The time-out that it was given is not kept, but is how long it ran. */
+/* The time-out that it was given is not kept, but is about how long it ran. */
 static uint64_t timeout_of(const Exit *end)
 {
 	uint64_t ms = end->wall_us / 1000;
 
-	return ms < 100 ? ms + 1 : ms - ms % 100;
+	return ms < 10 ? ms + 1 : ms - ms % (ms < 1000 ? 10 : 100);
 }
 
 int cli_wait(const struct arguments *arguments, struct error *err)
