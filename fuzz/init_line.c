@@ -1,4 +1,5 @@
-/* A link's bytes give a lane the same requests however they arrive. The first byte is the stride. */
+/* A link's bytes give a lane the same requests however they arrive. The first byte is the stride.
+ */
 #include "launcher/init/line.h"
 
 #include <assert.h>
@@ -36,6 +37,7 @@ static size_t digest(const uint8_t *data, size_t size, size_t stride)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	if (size > 1 && size <= MAX_BYTES)
-		assert(digest(data + 1, size - 1, data[0] + 1U) == digest(data + 1, size - 1, size));
+		assert(digest(data + 1, size - 1, data[0] + 1U) ==
+		       digest(data + 1, size - 1, size));
 	return 0;
 }

@@ -2,6 +2,10 @@
  * A lane's side of a command's streams, in a lasting sandbox. Output goes into the backlog if the
  * command is framed, and otherwise into a second pipe. Either way it ends with the command, whoever
  * still holds the stream; what such a process writes later is thrown away.
+ *
+ * One wait cannot be avoided here. A process that blocks in splice() or sendfile() between a socket
+ * and one of these pipes holds the pipe's lock, and every call on the pipe waits for that. So an
+ * owner needs a deadline of its own, after which it stops the sandbox.
  */
 #pragma once
 
