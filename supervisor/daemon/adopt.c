@@ -44,13 +44,11 @@ static int load_all(struct error *err)
 static int rescue(char *id, struct error *err)
 {
 	auto_instance struct instance *instance = instance_new();
-	Request request = REQUEST__INIT;
 
 	if (!instance)
 		return no_memory(err);
-	request.operation_case = REQUEST__OPERATION_RECALL;
-	request.recall = id;
-	if (sandbox_launch(&instance->sandbox, "", &request, NULL, NULL, err) < 0)
+	if (sandbox_launch(&instance->sandbox, "", KEEPER_REQUEST(RECALL, recall, id), NULL, NULL,
+			   err) < 0)
 		return err->code == ERR_NOT_FOUND ? 0 : -1;
 	if (create_settings(instance, err) < 0)
 		return -1;

@@ -225,8 +225,7 @@ static void converse(struct client *client)
 	}
 }
 
-/* Who it is comes from the kernel alone. */
-static int identify(struct client *client, struct error *err)
+int client_identify(struct client *client, struct error *err)
 {
 	struct caller *caller = &client->caller;
 	socklen_t size = 0;
@@ -254,7 +253,7 @@ static void attend(void *context)
 {
 	struct error err;
 
-	if (identify(context, &err) < 0)
+	if (client_identify(context, &err) < 0)
 		refuse(context, &err);
 	converse(context);
 	close_client(context);

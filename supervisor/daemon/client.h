@@ -53,6 +53,9 @@ _Noreturn void client_serve(int listener);
 /* In dispatch.c. Serves the call, down to its last answer. */
 void dispatch_call(struct client *client, struct received *received);
 
+/* Who it is comes from the kernel alone. */
+int client_identify(struct client *client, struct error *err) must_check;
+
 /* A failure leaves the client marked as gone. */
 int client_receive(struct client *client, struct received *ret, struct error *err) must_check;
 void client_received_done(struct received *received);

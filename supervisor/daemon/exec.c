@@ -33,8 +33,8 @@ int jobs_check_variables(char *const *given, size_t count, struct error *err)
 	return 0;
 }
 
-int jobs_variables(const struct instance *instance, char *const *given, size_t count,
-		   struct variables *ret, struct error *err)
+static int build_variables(const struct instance *instance, char *const *given, size_t count,
+			   const char *terminal, struct variables *ret, struct error *err)
 {
 	const StoredSandbox *stored = instance->stored;
 	auto_free char **all = calloc(stored->n_variables + count + 1, sizeof *all);
@@ -47,12 +47,32 @@ int jobs_variables(const struct instance *instance, char *const *given, size_t c
 						 : given[i - stored->n_variables];
 	info.environment = instance->view->environment;
 	info.template_ = stored->template_;
-	return variables_build(ret, &info, all, stored->n_variables + count, NULL, err);
+	return variables_build(ret, &info, all, stored->n_variables + count, terminal, err);
+}
+
+int jobs_variables(const struct instance *instance, char *const *given, size_t count,
+		   struct variables *ret, struct error *err)
+{
+	return build_variables(instance, given, count, NULL, ret, err);
+}
+
+/* With a terminal, a TERM that comes first only describes it, and the sandbox's own wins. */
+static int choose_variables(const struct call *call, struct variables *ret, struct error *err)
+{
+	const Exec *exec = call->request->exec;
+
+	if ((exec->input == EXEC__STREAM__TERMINAL || exec->output == EXEC__STREAM__TERMINAL ||
+	     exec->error == EXEC__STREAM__TERMINAL) &&
+	    exec->n_variables > 0 && strncmp(exec->variables[0], "TERM=", strlen("TERM=")) == 0)
+		return build_variables(call->instance, exec->variables + 1, exec->n_variables - 1,
+				       exec->variables[0] + strlen("TERM="), ret, err);
+	return jobs_variables(call->instance, exec->variables, exec->n_variables, ret, err);
 }
 
 static StoredCommand *describe(const struct call *call)
 {
 	const Exec *exec = call->request->exec;
+	const Spec *spec = call->instance->view->spec;
 	StoredCommand stored = STORED_COMMAND__INIT;
 	Command command = COMMAND__INIT;
 	size_t size = 0;
@@ -65,6 +85,10 @@ static StoredCommand *describe(const struct call *call)
 	command.agent = call->request->agent;
 	stored.command = &command;
 	stored.uid = call->client->caller.uid;
+	if (exec->timeout_ms <= spec->max_lifetime_ms) /* Otherwise expiry comes first. */
+		stored.timeout_ms = exec->timeout_ms;
+	if (!stored.timeout_ms && !exec->background)
+		stored.timeout_ms = spec->command_timeout_ms;
 	return message_copy(&stored.base);
 }
 
@@ -121,14 +145,13 @@ static void send_exec(const struct call *call, struct job *job, const struct var
 
 	exec.variables = variables->list;
 	exec.n_variables = variables->count;
-	if (exec.timeout_ms > job->instance->view->spec->max_lifetime_ms)
-		exec.timeout_ms = 0; /* Expiry comes first. */
+	exec.timeout_ms = job->stored->timeout_ms;
 	request->command = job->command->id;
 	request->framed = exec.background || !call->request->descriptors;
 	job->sending = true;
 	(void)!frame_send(job->lane.link, &request->base, NULL, deadline_in(SILENCE_MS));
 	job->sending = false;
-	job->quiet_until = deadline_in(SILENCE_MS);
+	jobs_expect(job);
 	/* Commands that come in quick succession take turns in two lanes. */
 	if (job->start == job->instance->starts && job->instance->last_command > 1)
 		lanes_prepare(job->instance);
@@ -226,7 +249,7 @@ static int hear_lane(struct call *call, struct job *job, bool readable, struct e
 		answer.sandbox = instance_view(job->instance);
 	}
 	result = call_send(call, &answer, &fds, err);
-	job->quiet_until = deadline_in(SILENCE_MS);
+	jobs_expect(job);
 	return result;
 }
 
@@ -243,7 +266,7 @@ static int accompany(struct call *call, struct job *job, struct error *err)
 				: (struct pollfd){ call->client->fd, POLLIN },
 		};
 
-		(void)fiber_wait(NULL, events, ARRAY_LEN(events),
+		(void)fiber_wait(&job->follower, events, ARRAY_LEN(events),
 				 feeding ? MIN(job->quiet_until, deadline_in(250))
 					 : job->quiet_until);
 		if (hear_lane(call, job, events[0].revents, err) < 0 ||
@@ -268,8 +291,7 @@ int call_exec(struct call *call, struct error *err)
 	if (exec->n_argv > 0 && strlen(exec->argv[0]) < PATH_MAX &&
 	    exec_describe(exec, call->instance->view->spec, &call->entry, call->hash, err) < 0)
 		return -1;
-	if (check(call, err) < 0 ||
-	    jobs_variables(call->instance, exec->variables, exec->n_variables, &variables, err) < 0)
+	if (check(call, err) < 0 || choose_variables(call, &variables, err) < 0)
 		return -1;
 	job = jobs_new(call->instance, describe(call));
 	if (!job)
@@ -281,7 +303,6 @@ int call_exec(struct call *call, struct error *err)
 	send_exec(call, job, &variables);
 	result = accompany(call, job, err);
 	if (result < 0) {
-
 		jobs_signal(job, SIGKILL);
 	} else if (*job->failure.message) {
 		*err = job->failure;

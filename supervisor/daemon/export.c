@@ -24,8 +24,8 @@ static int pack(struct call *call, const ExportCall *export, int *ret_spool, str
 {
 	struct instance *instance = call->instance;
 	auto_line struct line line = NO_LINE;
-	FilesRequest request = FILES_REQUEST__INIT;
 	FilesPack pack = FILES_PACK__INIT;
+	FilesRequest *request = FILES_REQUEST(PACK, pack, &pack);
 	const FilesDone *done;
 
 	if ((unsigned)export->format > FILES_FORMAT__FILES_FORMAT_ZIP ||
@@ -39,14 +39,12 @@ static int pack(struct call *call, const ExportCall *export, int *ret_spool, str
 			    "the host has no room for an export (%m); try again later");
 	pack.format = export->format;
 	pack.subpath = export->path;
-	request.operation_case = FILES_REQUEST__OPERATION_PACK;
-	request.pack = &pack;
-	request.excludes = export->excludes;
-	request.n_excludes = export->n_excludes;
+	request->excludes = export->excludes;
+	request->n_excludes = export->n_excludes;
 	if (lines_take(instance, false, &line, err) < 0 ||
 	    (instance->view->state != PAUSED &&
 	     states_freeze(instance, false, LEASE_MS, err) < 0) ||
-	    lines_send(&line, &request, *ret_spool, err) < 0 ||
+	    lines_send(&line, request, *ret_spool, err) < 0 ||
 	    !(done = lines_await(call, &line, err)))
 		return -1;
 	call->entry.size = done->size;

@@ -8,11 +8,6 @@
 #include <sys/param.h>
 #include <sys/uio.h>
 
-#define FILES_REQUEST(name, field, value)                                              \
-	(&(FilesRequest){ .base = PROTOBUF_C_MESSAGE_INIT(&files_request__descriptor), \
-			  .operation_case = FILES_REQUEST__OPERATION_##name,           \
-			  .field = (value) })
-
 enum access { READING, WRITING };
 
 static int check_path(const char *path, struct error *err)

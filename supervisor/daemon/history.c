@@ -9,6 +9,8 @@
 
 #define MAX_REFUSALS 21 /* One more than the command line shows. */
 #define KILL_MS 3000
+#define MAX_READERS 12 /* A lane takes 16 links, and input needs one. */
+#define WINDOW (2 * MAX_INIT_EVENT)
 
 static StoredCommand *load_after(const struct instance *instance, uint64_t id)
 {
@@ -120,7 +122,7 @@ int call_kill(struct call *call, struct error *err)
 	const KillCall *request = call->request->kill;
 	const uint32_t number = request->signal ? request->signal : SIGKILL;
 	auto_message StoredCommand *stored = load(call->instance, request->command, err);
-	const struct job *job = jobs_find(call->instance, request->command);
+	struct job *job = jobs_find(call->instance, request->command);
 
 	call->entry.command = request->command;
 	if (!stored)
@@ -158,79 +160,123 @@ static int send_output(struct call *call, const Output *output, uint64_t *offset
 	return call_send(call, &answer, NULL, err);
 }
 
-/* From the lane, for as long as it has more. A job notices by itself if init hangs. */
-static int send_live(struct call *call, const struct job *job, uint64_t *offset, struct error *err)
+static int not_answering(struct error *err)
 {
-	const LogsCall *request = call->request->logs;
-	auto_close int link = lanes_attach(
-		call->instance, job->stored,
-		request->follow ? ATTACH__ROLE__FOLLOWER : ATTACH__ROLE__READER, *offset, NULL);
+	return fail(
+		err, ERR_UNAVAILABLE,
+		"the sandbox's init does not answer; try again, or kill the command to restart it");
+}
 
-	while (link >= 0) {
-		int ready =
-			call_wait(call, NULL, (struct pollfd){ link, POLLIN }, NO_DEADLINE, err);
+/* For as long as the lane has more. A follower's pong shows that its silence is the command's. */
+static int send_live(struct call *call, int link, uint64_t *offset, struct error *err)
+{
+	for (int64_t deadline = deadline_in(2 * SILENCE_MS); link >= 0;) {
+		int ready = call_wait(call, NULL, (struct pollfd){ link, POLLIN }, deadline, err);
 		auto_message InitEvent *event = NULL;
 
 		if (ready < 0)
 			return -1;
-		if (!ready)
+		if (!ready && deadline_left_ms(deadline) > 0)
 			continue;
 		event = frame_receive(link, &init_event__descriptor, MAX_INIT_EVENT, NULL,
-				      deadline_in(SILENCE_MS));
-		if (!event || event->event_case != INIT_EVENT__EVENT_OUTPUT)
-			break;
-		if (send_output(call, event->output, offset, err) < 0)
+				      deadline_in(ready ? SILENCE_MS : 0));
+		if (!event)
+			return errno == ECONNRESET ? 0 : not_answering(err);
+		if (event->event_case == INIT_EVENT__EVENT_OUTPUT &&
+		    send_output(call, event->output, offset, err) < 0)
 			return -1;
+		deadline = call->request->logs->follow ? NO_DEADLINE : deadline_in(2 * SILENCE_MS);
 	}
 	return 0;
 }
 
-static uint8_t *load_output(const struct call *call, size_t *ret_size)
+static int read_lane(struct call *call, struct job *job, uint64_t *offset, struct error *err)
 {
-	auto_rows sqlite3_stmt *rows =
-		store_query("SELECT frames FROM outputs WHERE sandbox = ? AND command = ?",
-			    SQL_VALUES(SQL_TEXT(call->instance->view->id),
-				       SQL_NUMBER(call->request->logs->command)));
-	const void *stored = store_next(rows) ? sqlite3_column_blob(rows, 0) : NULL;
-	uint8_t *frames;
+	const LogsCall *request = call->request->logs;
+	auto_close int link = -1;
+	int result;
 
-	*ret_size = stored ? (size_t)sqlite3_column_bytes(rows, 0) : 0;
-	frames = malloc(*ret_size + 1);
-	return frames && stored ? memcpy(frames, stored, *ret_size) : frames;
+	if (job->readers == MAX_READERS)
+		return fail(err, ERR_LIMIT_REACHED,
+			    "%d clients are reading this command's output; wait for one",
+			    MAX_READERS);
+	link = request->follow ? lanes_attach(call->instance, job->stored, ATTACH__ROLE__FOLLOWER,
+					      *offset, INIT_REQUEST(PING, ping, true))
+			       : lanes_attach(call->instance, job->stored, ATTACH__ROLE__READER,
+					      *offset, NULL);
+	job->readers++;
+	result = send_live(call, link, offset, err);
+	job = jobs_find(call->instance, request->command);
+	if (job)
+		job->readers--;
+	return result;
 }
 
+/* Returns how much it has put in the window. */
+static size_t load_output(const struct call *call, size_t from, uint8_t *window)
+{
+	auto_rows sqlite3_stmt *rows = store_query(
+		"SELECT substr(frames, ?, ?) FROM outputs WHERE sandbox = ? AND command = ?",
+		SQL_VALUES(SQL_NUMBER(from + 1), SQL_NUMBER(WINDOW),
+			   SQL_TEXT(call->instance->view->id),
+			   SQL_NUMBER(call->request->logs->command)));
+	const void *stored = store_next(rows) ? sqlite3_column_blob(rows, 0) : NULL;
+	size_t size = stored ? (size_t)sqlite3_column_bytes(rows, 0) : 0;
+
+	if (stored)
+		memcpy(window, stored, size);
+	return size;
+}
+
+/* Sends the frames that are whole, and returns their size. */
+static ssize_t send_frames(struct call *call, const uint8_t *frames, size_t size, uint64_t *offset,
+			   struct error *err)
+{
+	size_t at = 0;
+
+	while (size - at >= FRAME_HEADER && frame_length(frames + at) <= size - at - FRAME_HEADER) {
+		const size_t length = frame_length(frames + at);
+		auto_message Output *output =
+			output__unpack(NULL, length, frames + at + FRAME_HEADER);
+
+		if (!output)
+			break;
+		if (send_output(call, output, offset, err) < 0)
+			return -1;
+		at += FRAME_HEADER + length;
+	}
+	return at == 0 && size > 0
+		       ? fail(err, ERR_INTERNAL, "the command's stored output is damaged")
+		       : (ssize_t)at;
+}
+
+/* A window at a time, so that a client that does not read costs little. */
 static int send_stored(struct call *call, uint64_t offset, struct error *err)
 {
-	size_t size, length;
-	auto_free uint8_t *frames = load_output(call, &size);
+	auto_free uint8_t *window = malloc(WINDOW);
 
-	if (!frames)
-		return no_memory(err);
-	for (size_t at = FRAME_HEADER, sent = 0; at <= size; at += length + FRAME_HEADER) {
-		auto_message Output *output = NULL;
+	for (size_t from = 0; window; fiber_sleep(0)) {
+		ssize_t sent =
+			send_frames(call, window, load_output(call, from, window), &offset, err);
 
-		length = frame_length(frames + at - FRAME_HEADER);
-		if (length > size - at || !(output = output__unpack(NULL, length, frames + at)))
-			return fail(err, ERR_INTERNAL, "the command's stored output is damaged");
-		if (send_output(call, output, &offset, err) < 0)
-			return -1;
-		if (++sent % 256 == 0)
-			fiber_sleep(0);
+		if (sent <= 0)
+			return (int)sent;
+		from += (size_t)sent;
 	}
-	return 0;
+	return no_memory(err);
 }
 
 int call_logs(struct call *call, struct error *err)
 {
 	const LogsCall *request = call->request->logs;
+	const int64_t pause_ms = request->follow ? 200 : 0;
 	uint64_t offset = request->offset;
-	const struct job *job;
+	struct job *job;
 
-	/* Again if the lane had too many readers, or went while its end was on the way. */
+	/* Again if the job has yet to be adopted, or its lane dropped a slow reader. */
 	while ((job = jobs_find(call->instance, request->command)) && !job->command->exit) {
-		if (send_live(call, job, &offset, err) < 0 ||
-		    await_end(call, request->command, deadline_in(request->follow ? 200 : 0), err) <
-			    0)
+		if (read_lane(call, job, &offset, err) < 0 ||
+		    await_end(call, request->command, deadline_in(pause_ms), err) < 0)
 			return -1;
 		if (!request->follow)
 			break;

@@ -105,6 +105,12 @@ int registry_each(struct call *call, int (*visit)(struct call *, struct instance
 
 /* keeping.c: all need the lock. */
 
+#define KEEPER_REQUEST(name, field, value)                                  \
+	(&(Request){ .base = PROTOBUF_C_MESSAGE_INIT(&request__descriptor), \
+		     .tenant = "",                                          \
+		     .operation_case = REQUEST__OPERATION_##name,           \
+		     .field = (value) })
+
 /* Has a keeper for it, adopting or starting one. */
 int keeping_connect(struct instance *instance, struct error *err) must_check;
 void keeping_disconnect(struct instance *instance);

@@ -10,8 +10,9 @@
 #include "supervisor/sandbox/exec.h"
 
 #include <signal.h>
+#include <sys/param.h>
 
-#define MAX_OUTPUT (4 * MIB) /* A MiB, framed. Only tiny writes to both streams in turn reach it. \
+#define MAX_OUTPUT (4 * MIB) /* A MiB, framed: only tiny writes to each stream in turn reach it. \
 			      */
 #define KEPT_COMMANDS 32     /* That have ended: of each kind, at least. */
 #define LAST_WORDS_MS 3000
@@ -102,7 +103,26 @@ static void set_exit(struct job *job, const Exit *told)
 	vacate(job);
 }
 
-/* Init is beyond the workload's reach, so this is a fault. The next command gets a new one. */
+/*
+ * From when silence is a fault. Not while the command may run: a program that splices to its own
+ * streams holds the pipe's lock as it waits, and so holds up its lane.
+ */
+static int64_t word_due(const struct job *job)
+{
+	if (!job->started || job->killed)
+		return 0;
+	if (!job->stored->timeout_ms)
+		return NO_DEADLINE;
+	return deadline_in((job->command->started_ns - clock_ns(CLOCK_REALTIME)) / NS_PER_MS +
+			   (int64_t)job->stored->timeout_ms);
+}
+
+void jobs_expect(struct job *job)
+{
+	job->quiet_until = MAX(deadline_in(SILENCE_MS), word_due(job));
+}
+
+/* Only the keeper can end the command now. The next one gets a new init. */
 static void give_up_on_init(struct job *job)
 {
 	struct instance *instance = job->instance;
@@ -153,7 +173,6 @@ InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds)
 	}
 	event = frame_receive(job->lane.link, &init_event__descriptor, MAX_INIT_EVENT, ret_fds,
 			      deadline_in(SILENCE_MS));
-	job->quiet_until = deadline_in(SILENCE_MS);
 	if (!event && errno == ECONNRESET) {
 		set_exit(job, NULL);
 	} else if (!event) {
@@ -161,9 +180,11 @@ InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds)
 	} else if (event->event_case == INIT_EVENT__EVENT_OUTPUT ||
 		   (event->event_case == INIT_EVENT__EVENT_STARTED && !job->started)) {
 		job->started = true;
+		jobs_expect(job);
 		return event;
 	} else if (event->event_case == INIT_EVENT__EVENT_PONG) {
 		job->pinged = false;
+		jobs_expect(job);
 	} else {
 		hear_end(job, event);
 	}
@@ -184,6 +205,16 @@ static void retain(struct job *job, const Output *output)
 	while (evbuffer_get_length(job->output) > MAX_OUTPUT &&
 	       evbuffer_remove(job->output, header, sizeof header) == sizeof header)
 		(void)evbuffer_drain(job->output, frame_length(header));
+}
+
+/* The last to start always stays, since the next one's id follows from it. */
+static void prune(const struct instance *instance, bool background)
+{
+	store_change("DELETE FROM commands WHERE sandbox = ?1 AND id < ?4 AND id IN (SELECT id FROM"
+		     " commands WHERE sandbox = ?1 AND background = ?2 AND ended"
+		     " ORDER BY ended DESC LIMIT -1 OFFSET ?3)",
+		     SQL_VALUES(SQL_TEXT(instance->view->id), SQL_NUMBER(background),
+				SQL_NUMBER(KEPT_COMMANDS), SQL_NUMBER(instance->last_command)));
 }
 
 static int store_end(const struct job *job, struct error *err)
@@ -209,12 +240,10 @@ static int store_end(const struct job *job, struct error *err)
 			     SQL_VALUES(SQL_TEXT(view->id), SQL_NUMBER(command->id),
 					SQL_BYTES(evbuffer_pullup(job->output, -1),
 						  evbuffer_get_length(job->output))));
-	if (command->background || command->id % KEPT_COMMANDS == 0)
-		store_change("DELETE FROM commands WHERE sandbox = ?1 AND id IN (SELECT id FROM"
-			     " commands WHERE sandbox = ?1 AND background = ?2 AND ended"
-			     " ORDER BY ended DESC LIMIT -1 OFFSET ?3)",
-			     SQL_VALUES(SQL_TEXT(view->id), SQL_NUMBER(command->background),
-					SQL_NUMBER(KEPT_COMMANDS)));
+	if (command->background)
+		prune(job->instance, true);
+	if (command->id % KEPT_COMMANDS == 0)
+		prune(job->instance, false);
 	return store_commit(err);
 }
 
@@ -238,8 +267,9 @@ static void follow_alone(void *context)
 	struct job *job = context;
 
 	while (!job->command->exit) {
-		bool readable = fiber_wait(NULL, &(struct pollfd){ job->lane.link, POLLIN }, 1,
-					   job->quiet_until);
+		bool readable =
+			fiber_wait(&job->follower, &(struct pollfd){ job->lane.link, POLLIN }, 1,
+				   job->quiet_until);
 		auto_message InitEvent *event = jobs_hear(job, readable, NULL);
 
 		if (event && event->event_case == INIT_EVENT__EVENT_OUTPUT)
@@ -255,15 +285,21 @@ void jobs_finish(struct job *job)
 		abort(); /* The next daemon adopts it. */
 }
 
-void jobs_signal(const struct job *job, uint32_t number)
+void jobs_signal(struct job *job, uint32_t number)
 {
-	if (!job->sending && !job->command->exit)
-		(void)lanes_tell(job->lane.link, INIT_REQUEST(SIGNAL, signal, number));
+	if (job->lane.link < 0 || job->sending || job->command->exit)
+		return;
+	(void)lanes_tell(job->lane.link, INIT_REQUEST(SIGNAL, signal, number));
+	if (number != SIGKILL)
+		return;
+	job->killed = true;
+	job->quiet_until = MIN(job->quiet_until, deadline_in(SILENCE_MS));
+	fiber_wake(&job->follower);
 }
 
 void jobs_kill_all(struct instance *instance)
 {
-	const struct job *job;
+	struct job *job;
 
 	LIST_FOREACH(job, &instance->jobs, link)
 	jobs_signal(job, SIGKILL);
@@ -314,7 +350,7 @@ void jobs_adopt(struct instance *instance)
 			continue;
 		job->orphaned = false;
 		job->start = instance->starts;
-		job->quiet_until = deadline_in(SILENCE_MS);
+		jobs_expect(job);
 		job->lane.link = lanes_attach(instance, job->stored, ATTACH__ROLE__OWNER, 0, NULL);
 		if (job->lane.link < 0)
 			set_exit(job, NULL);

@@ -18,8 +18,10 @@ struct job {
 	bool orphaned;	/* It is the last daemon's, and has no link yet. */
 	unsigned start; /* Which of the sandbox's starts it belongs to. */
 	bool sending;	/* The link is in the middle of a long frame. */
-	bool started, pinged, reusable;
+	bool started, killed, pinged, reusable;
 	int64_t quiet_until;
+	struct waiters follower; /* Woken when that is brought forward. */
+	unsigned readers;	 /* Of its logs. */
 	struct evbuffer *output; /* Frames of Output, to be stored when it ends. */
 	struct error failure;	 /* If it could not start. */
 	LIST_ENTRY(job) link;
@@ -63,10 +65,13 @@ void jobs_store(const struct job *job);
  */
 InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds) must_check;
 
+/* Starts the wait for the lane's next word afresh. */
+void jobs_expect(struct job *job);
+
 /* Stores its end and frees it. A fiber of its own takes over if that has to wait. */
 void jobs_finish(struct job *job);
 
-void jobs_signal(const struct job *job, uint32_t number);
+void jobs_signal(struct job *job, uint32_t number);
 void jobs_kill_all(struct instance *instance);
 void jobs_await_all(struct instance *instance);
 

@@ -64,6 +64,19 @@ static void note_stopped(struct instance *instance, Sandbox__State state)
 				   : "its keeper or init ended, or the host restarted");
 }
 
+/* The keeper may not have seen init die: on cgroup v1, frozen processes keep it from ending. */
+static int bury_init(struct sandbox *sandbox, struct error *err)
+{
+	auto_message Reply *reply = NULL;
+
+	if (poll(&(struct pollfd){ sandbox->init, POLLIN }, 1, 0) <= 0)
+		return 0;
+	close_owned(&sandbox->init);
+	sandbox->reply->sandbox->paused = false;
+	reply = sandbox_ask(sandbox, KEEPER_REQUEST(STOP, stop, true), NULL, err);
+	return reply ? 0 : -1;
+}
+
 static int believe(struct instance *instance, struct error *err)
 {
 	const SandboxInfo *info = instance->sandbox.info;
@@ -86,16 +99,16 @@ static int believe(struct instance *instance, struct error *err)
 static int reach(struct instance *instance, bool recall, struct error *err)
 {
 	int64_t deadline = deadline_in(RETRY_MS);
-	Request request = REQUEST__INIT;
+	Request *request = KEEPER_REQUEST(RECALL, recall, instance->view->id);
+	struct sandbox *sandbox = &instance->sandbox;
 
-	request.operation_case = REQUEST__OPERATION_RECALL;
-	request.recall = instance->view->id;
 	for (int64_t pause_ms = 1;; fiber_sleep(pause_ms *= 2)) {
-		if (sandbox_adopt(&instance->sandbox, instance->view->id, err) == 0 ||
-		    (recall && err->code == ERR_NOT_FOUND &&
-		     sandbox_launch(&instance->sandbox, "", &request, NULL, NULL, err) == 0))
+		if ((sandbox_adopt(sandbox, instance->view->id, err) == 0 ||
+		     (recall && err->code == ERR_NOT_FOUND &&
+		      sandbox_launch(sandbox, "", request, NULL, NULL, err) == 0)) &&
+		    bury_init(sandbox, err) == 0)
 			return believe(instance, err);
-		sandbox_done(&instance->sandbox);
+		sandbox_done(sandbox);
 		if (deadline_left_ms(deadline) == 0 ||
 		    (err->code != ERR_IN_USE && (err->code != ERR_UNAVAILABLE || pause_ms > 16)))
 			return -1;

@@ -1,5 +1,4 @@
-/* Lanes have their next process ready and confined, so a few are kept while commands keep coming.
- */
+/* A lane has its next process ready and confined, so a few are kept while commands come. */
 #include "supervisor/daemon/jobs.h"
 
 #include <sys/socket.h>

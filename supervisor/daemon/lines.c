@@ -5,11 +5,6 @@
 #define MAX_REPLY (2 * BATCH_SIZE)
 #define MAX_NOTICES 64
 
-#define FILES_REQUEST(name, field)                                                     \
-	(&(FilesRequest){ .base = PROTOBUF_C_MESSAGE_INIT(&files_request__descriptor), \
-			  .operation_case = FILES_REQUEST__OPERATION_##name,           \
-			  .field = true })
-
 static void close_worker(struct worker *worker)
 {
 	close_owned(&worker->channel);
@@ -50,7 +45,7 @@ static int open_line(const struct worker *worker)
 		return -1;
 	ours = ends[0];
 	theirs = ends[1];
-	return frame_send(worker->channel, &FILES_REQUEST(OPEN_LINE, open_line)->base,
+	return frame_send(worker->channel, &FILES_REQUEST(OPEN_LINE, open_line, true)->base,
 			  &(struct frame_fds){ 1, { theirs } }, deadline_in(0)) < 0
 		       ? -1
 		       : take_fd(&ours);
@@ -58,7 +53,6 @@ static int open_line(const struct worker *worker)
 
 static int start_worker(struct instance *instance, struct worker *worker, struct error *err)
 {
-	Request request = REQUEST__INIT;
 	OpenFiles open_files = OPEN_FILES__INIT;
 
 	close_worker(worker);
@@ -66,9 +60,8 @@ static int start_worker(struct instance *instance, struct worker *worker, struct
 		return -1;
 	open_files.writing = instance->view->spec->in_memory ? worker != instance->workers
 							     : instance->view->state != EXPIRED;
-	request.operation_case = REQUEST__OPERATION_OPEN_FILES;
-	request.open_files = &open_files;
-	return keeping_ask(instance, &request, NULL, &worker->channel, err);
+	return keeping_ask(instance, KEEPER_REQUEST(OPEN_FILES, open_files, &open_files), NULL,
+			   &worker->channel, err);
 }
 
 int lines_take(struct instance *instance, bool writing, struct line *ret, struct error *err)
@@ -135,7 +128,7 @@ int lines_check_alive(struct line *line, struct error *err)
 	if (line->worker->generation != line->generation)
 		return lost_worker(line, "", err);
 	other = open_line(line->worker);
-	(void)!frame_send(other, &FILES_REQUEST(PING, ping)->base, NULL, deadline_in(0));
+	(void)!frame_send(other, &FILES_REQUEST(PING, ping, true)->base, NULL, deadline_in(0));
 	reply = frame_receive(other, &files_reply__descriptor, MAX_REPLY, NULL,
 			      deadline_in(SILENCE_MS));
 	line->quiet_until = deadline_in(SILENCE_MS);

@@ -23,6 +23,11 @@ struct line {
 	}
 #define auto_line __attribute__((cleanup(lines_give_back)))
 
+#define FILES_REQUEST(name, field, value)                                              \
+	(&(FilesRequest){ .base = PROTOBUF_C_MESSAGE_INIT(&files_request__descriptor), \
+			  .operation_case = FILES_REQUEST__OPERATION_##name,           \
+			  .field = (value) })
+
 /* Needs the lock. Starts a worker if there is none. */
 int lines_take(struct instance *instance, bool writing, struct line *ret, struct error *err)
 	must_check;

@@ -1,5 +1,4 @@
-/* cubbyd: holds long-lived sandboxes for every tenant. It has no privilege, and may die at any
- * time. */
+/* cubbyd: holds every tenant's long-lived sandboxes. It has no privilege, and may be killed. */
 #include "common/paths.h"
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"

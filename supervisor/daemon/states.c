@@ -7,11 +7,7 @@
 #include "supervisor/daemon/lines.h"
 #include "supervisor/daemon/store.h"
 
-#define REQUEST(name, field, value)                                         \
-	(&(Request){ .base = PROTOBUF_C_MESSAGE_INIT(&request__descriptor), \
-		     .tenant = "",                                          \
-		     .operation_case = REQUEST__OPERATION_##name,           \
-		     .field = (value) })
+#define ROOM_MS 3000
 
 /* The keeper can always say it again, so a state that cannot be stored holds all the same. */
 void states_note(struct instance *instance, Sandbox__State state)
@@ -42,14 +38,13 @@ int states_start(struct instance *instance, struct error *err)
 	if (instance->view->state == PAUSED)
 		return fail(err, ERR_INVALID_STATE,
 			    "sandbox %s is paused; run `cubby resume` first", instance->view->id);
+	if (keeping_connect(instance, err) < 0)
+		return -1;
 	if (instance->sandbox.init >= 0)
 		return 0;
 	narrowing.rules = instance->stored->narrowing;
-	if (keeping_connect(instance, err) < 0)
-		return -1;
-	close_owned(&instance->sandbox.init);
-	if (keeping_ask(instance, REQUEST(START, start, &narrowing), NULL, &instance->sandbox.init,
-			err) < 0)
+	if (keeping_ask(instance, KEEPER_REQUEST(START, start, &narrowing), NULL,
+			&instance->sandbox.init, err) < 0)
 		return -1;
 	if (instance->sandbox.init < 0) {
 		instance->unsure = true;
@@ -69,7 +64,7 @@ int states_freeze(struct instance *instance, bool paused, uint32_t lease_ms, str
 		return 0;
 	freeze.paused = paused;
 	freeze.lease_ms = lease_ms;
-	if (keeping_ask(instance, REQUEST(FREEZE, freeze, &freeze), NULL, NULL, err) < 0)
+	if (keeping_ask(instance, KEEPER_REQUEST(FREEZE, freeze, &freeze), NULL, NULL, err) < 0)
 		return -1;
 	instance->frozen = paused || lease_ms > 0;
 	return 0;
@@ -101,13 +96,13 @@ static int stop_with(struct instance *instance, const Request *request, struct e
 /* With no keeper it has been unmounted, or is being; a new one waits for that. */
 int states_stop(struct instance *instance, struct error *err)
 {
-	return stop_with(instance, REQUEST(STOP, stop, true), err);
+	return stop_with(instance, KEEPER_REQUEST(STOP, stop, true), err);
 }
 
 int states_reset(struct instance *instance, struct error *err)
 {
 	lines_close(instance);
-	return stop_with(instance, REQUEST(RESET, reset, true), err);
+	return stop_with(instance, KEEPER_REQUEST(RESET, reset, true), err);
 }
 
 int states_narrow(struct instance *instance, struct error *err)
@@ -116,7 +111,7 @@ int states_narrow(struct instance *instance, struct error *err)
 
 	narrowing.rules = instance->stored->narrowing;
 	if (instance->sandbox.init >= 0 &&
-	    keeping_ask(instance, REQUEST(NARROW, narrow, &narrowing), NULL, NULL, err) < 0)
+	    keeping_ask(instance, KEEPER_REQUEST(NARROW, narrow, &narrowing), NULL, NULL, err) < 0)
 		return -1;
 	instance->stored->narrowing_unsent = false;
 	(void)instance_save(instance, err); /* Sending it twice does no harm. */
@@ -131,7 +126,7 @@ static int finish(struct instance *instance, bool keep, struct error *err)
 	finish.since_ns = instance->view->expires_ns;
 	lines_close(instance);
 	end_commands(instance);
-	if (keeping_ask(instance, REQUEST(FINISH, finish, &finish), NULL, NULL, err) < 0)
+	if (keeping_ask(instance, KEEPER_REQUEST(FINISH, finish, &finish), NULL, NULL, err) < 0)
 		return -1;
 	keeping_disconnect(instance);
 	return 0;
@@ -154,8 +149,8 @@ int states_discard(const char *id, struct error *err)
 	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
 
 	launcher.patience_ms = KEEPER_PATIENCE_MS;
-	return sandbox_launch(&launcher, "", REQUEST(DISCARD, discard, (char *)id), NULL, NULL,
-			      err);
+	return sandbox_launch(&launcher, "", KEEPER_REQUEST(DISCARD, discard, (char *)id), NULL,
+			      NULL, err);
 }
 
 static int remove_all(struct instance *instance, struct error *err)
@@ -170,10 +165,24 @@ static int remove_all(struct instance *instance, struct error *err)
 	return instance->view->state == LOST ? states_discard(instance->view->id, err) : -1;
 }
 
+/* On a full disk there is room for this only once the keeper has cleared up. */
+static void forget(const char *id)
+{
+	struct error ignored;
+
+	for (int64_t deadline = deadline_in(ROOM_MS); deadline_left_ms(deadline) > 0;
+	     fiber_sleep(20)) {
+		store_begin();
+		store_change("DELETE FROM commands WHERE sandbox = ?", SQL_VALUES(SQL_TEXT(id)));
+		store_change("DELETE FROM sandboxes WHERE id = ?", SQL_VALUES(SQL_TEXT(id)));
+		if (store_commit(&ignored) == 0)
+			return;
+	}
+}
+
 /* It is marked first, so that the next daemon finishes what this one may not. */
 int states_destroy(struct instance *instance, struct error *err)
 {
-	const char *id = instance->view->id;
 	const bool acknowledged = instance->stored->acknowledged;
 	struct error unstored;
 
@@ -184,10 +193,7 @@ int states_destroy(struct instance *instance, struct error *err)
 		(void)instance_save(instance, &unstored);
 		return -1;
 	}
-	store_begin();
-	store_change("DELETE FROM commands WHERE sandbox = ?", SQL_VALUES(SQL_TEXT(id)));
-	store_change("DELETE FROM sandboxes WHERE id = ?", SQL_VALUES(SQL_TEXT(id)));
-	(void)store_commit(&unstored);
 	registry_remove(instance);
+	forget(instance->view->id);
 	return 0;
 }

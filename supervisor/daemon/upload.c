@@ -1,5 +1,4 @@
-/* Bulk data from a client to a files worker: by a pipe between the two, or in chunks through here.
- */
+/* Bulk data from a client to a files worker: by a pipe between the two, or in chunks. */
 #include "supervisor/daemon/lines.h"
 
 #include <fcntl.h>
@@ -103,19 +102,16 @@ static int carry(struct call *call, struct line *line, struct upload *upload, st
 const FilesDone *lines_upload(struct call *call, struct line *line, const FilesRequest *request,
 			      int source, struct error *err)
 {
-	__attribute__((cleanup(upload_done))) struct upload upload = { -1, .deadline = deadline_in(
-										   MAX_UPLOAD_MS) };
-	FilesRequest commit = FILES_REQUEST__INIT;
+	__attribute__((cleanup(upload_done))) struct upload upload = { .pipe = -1 };
 
+	upload.deadline = deadline_in(MAX_UPLOAD_MS);
 	if ((source >= 0 ? lines_send(line, request, source, err)
 			 : open_pipe(call, line, request, &upload, err)) < 0 ||
 	    carry(call, line, &upload, err) < 0)
 		return NULL;
 	close_owned(&upload.pipe);
-	commit.operation_case = FILES_REQUEST__OPERATION_COMMIT;
-	commit.commit = true;
 	if (request->operation_case == FILES_REQUEST__OPERATION_PUT && !line->idle &&
-	    lines_send(line, &commit, -1, err) < 0)
+	    lines_send(line, FILES_REQUEST(COMMIT, commit, true), -1, err) < 0)
 		return NULL;
 	return lines_await(call, line, err);
 }
