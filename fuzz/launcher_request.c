@@ -20,24 +20,27 @@
 #define ENVIRONMENT(title) \
 	NEW(Environment, environment, .name = (title), .home = "/home/u", .workdir = "/srv/work")
 
-/* Only the tenant `wide`, and root, may use what is called "secret". */
+/* Only the tenant `wide`, and root, may use what is called "secret", or write to "open". */
 static Policy *policy = NEW(
 	Policy, policy,
 	LIST(specs, Spec *, NEW(Spec, spec, .name = "open"), NEW(Spec, spec, .name = "secret")),
 	LIST(environments, Environment *, ENVIRONMENT("open"), ENVIRONMENT("secret")),
-	LIST(host_folders, Folder *, NEW(Folder, folder, .name = "open")),
+	LIST(host_folders, Folder *, NEW(Folder, folder, .name = "open"),
+	     NEW(Folder, folder, .name = "secret")),
 	LIST(skills, Folder *, NEW(Folder, folder, .name = "open"),
 	     NEW(Folder, folder, .name = "secret")),
 	LIST(templates, Template *,
 	     NEW(Template, template, .name = "open", .spec = "open", .environment = "open",
 		 LIST(skills, char *, "open"),
 		 LIST(mounts, Mount *, NEW(Mount, mount, .folder = "open", .target = "/data/a"))),
-	     NEW(Template, template, .name = "secret", .spec = "secret", .environment = "secret")),
+	     NEW(Template, template, .name = "secret", .spec = "secret", .environment = "secret",
+		 LIST(mounts, Mount *,
+		      NEW(Mount, mount, .folder = "open", .target = "/data/a", .writable = true)))),
 	LIST(tenants, Tenant *,
 	     NEW(Tenant, tenant, .name = "narrow", LIST(uids, uint32_t, ALICE),
 		 LIST(gids, uint32_t, STAFF), LIST(specs, char *, "open"),
 		 LIST(environments, char *, "open"), LIST(templates, char *, "open"),
-		 LIST(skills, char *, "open")),
+		 LIST(skills, char *, "open"), LIST(host_folders, char *, "open")),
 	     NEW(Tenant, tenant, .name = "wide", LIST(uids, uint32_t, BOB),
 		 LIST(specs, char *, "secret"), LIST(environments, char *, "secret"),
 		 LIST(templates, char *, "secret"), LIST(skills, char *, "secret"))));
@@ -90,19 +93,41 @@ char *must_format(const char *format, ...)
 	return must_allocate(text);
 }
 
+static void check_relative(const char *path)
+{
+	const char *end = strchr(path, '\0');
+
+	assert(end - path <= TARGET_MAX_LENGTH);
+	for (const char *part = path; part <= end; part += strcspn(part, "/") + 1)
+		assert(strspn(part, ".") < strcspn(part, "/") || strcspn(part, "/") > 2);
+}
+
 static void check_target(const char *target)
 {
 	static const char *const covered[] = { "/etc/passwd", "/proc/1",   "/usr/bin",	"/dev/null",
 					       "/tmp/file",   "/skills/x", "/home/u/x", ROOT_INIT };
 	const char *end = strchr(target, '\0');
 
-	assert(target[0] == '/' && end[-1] != '/' && end - target <= TARGET_MAX_LENGTH);
-	for (const char *slash = target; slash; slash = strchr(slash + 1, '/'))
-		assert(strspn(slash + 1, ".") < strcspn(slash + 1, "/") ||
-		       strcspn(slash + 1, "/") > 2);
+	assert(target[0] == '/' && end - target <= TARGET_MAX_LENGTH);
+	check_relative(target + 1);
 	for (size_t i = 0; i < ARRAY_LEN(covered); i++)
 		assert(!starts_with(covered[i], target) || covered[i][end - target] != '/' ||
 		       streq(target, "/home/u"));
+}
+
+/* Root makes these folders, and the files worker's setup has room for only so many mounts. */
+static void check_template(const Template *template)
+{
+	assert(template->n_mounts <= MAX_MOUNTS && template->n_layout <= MAX_LAYOUT &&
+	       template->n_read_only <= MAX_READ_ONLY && template->n_file_rules <= MAX_FILE_RULES);
+	for (size_t i = 0; i < template->n_layout; i++)
+		check_relative(template->layout[i]);
+	for (size_t i = 0; i < template->n_read_only; i++) {
+		check_relative(template->read_only[i]);
+		assert(!strchr(template->read_only[i], '/'));
+	}
+	for (size_t i = 0; i < template->n_variables; i++)
+		assert(*template->variables[i]->name && !strchr(template->variables[i]->name, '='));
 }
 
 static void check_plan(const struct plan *plan, const struct caller *caller)
@@ -113,11 +138,14 @@ static void check_plan(const struct plan *plan, const struct caller *caller)
 	assert(trusted ||
 	       (streq(plan->spec->name, "open") && streq(plan->environment->name, "open")));
 	assert(caller->uid == 0 || !streq(plan->grants.tenant, "root"));
+	assert(plan->trusted == (caller->uid == 0));
+	check_template(plan->template);
 	for (size_t i = 0; i < plan->n_shares; i++) {
 		const struct share *share = &plan->shares[i];
 
 		if (share->folder)
-			assert(!share->writable && (trusted || streq(share->folder->name, "open")));
+			assert(share->writable ? trusted && share->folder == policy->host_folders[0]
+					       : trusted || streq(share->folder->name, "open"));
 		if (!share->folder || !starts_with(share->target, SKILLS_DIR "/"))
 			check_target(share->target);
 		for (size_t j = 0; j < plan->n_shares; j++)

@@ -1,7 +1,7 @@
 /*
  * The audit trail: for each tenant a file of framed AuditRecord messages, and the one before it,
- * in a folder that only root can reach. A tenant that floods its own trail cannot push out
- * another's.
+ * in a folder that only root can reach, and lend to cubbyd for reading. A tenant that floods its
+ * own trail cannot push out another's.
  */
 #include "launcher/launcher.h"
 
@@ -43,7 +43,8 @@ int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *s
 	entry.sandbox = sandbox->record.id;
 	entry.source = (char *)source;
 	frame = frame_pack(&entry.base, &size);
-	if (frame && flock(sandbox->audit, LOCK_EX) == 0)
+	/* Not the trail's own folder: cubbyd could hold that lock, and so stop every keeper. */
+	if (frame && flock(sandbox->volumes, LOCK_EX) == 0)
 		log = open_log(sandbox->audit, entry.tenant, &status);
 	if (log >= 0) {
 		if ((uint64_t)status.st_blocks * 512 < (uint64_t)status.st_size + HEADROOM)
@@ -53,7 +54,7 @@ int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *s
 		if (result < 0)
 			(void)!ftruncate(log, status.st_size);
 	}
-	(void)flock(sandbox->audit, LOCK_UN);
+	(void)flock(sandbox->volumes, LOCK_UN);
 	return result;
 }
 

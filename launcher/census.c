@@ -92,6 +92,9 @@ static bool sweep(const struct sandbox *sandbox, const struct census *census, ch
 	Record torn = RECORD__INIT;
 
 	torn.id = name;
+	/* A backup can catch a record on both sides of its move. The volume is the held one's. */
+	if (faccessat(sandbox->lasting, name, F_OK, 0) == 0)
+		return unlinkat(sandbox->records, name, 0) == 0;
 	if (record && rests(census, record) &&
 	    (record->version > RECORD_VERSION ||
 	     (record->state == RECORD__STATE__KEPT && !record->create)))

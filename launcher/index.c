@@ -10,22 +10,27 @@
 struct stamp {
 	uint64_t row_size, device, inode;
 	struct timespec changed;
+	char boot[40]; /* Where /run is on a disk, a power cut can leave any part of the table. */
 };
 
-static struct stamp stamp_of(int folder)
+static struct stamp stamp_of(const struct sandbox *sandbox)
 {
 	struct stat status = { 0 };
+	struct stamp stamp;
 
-	(void)fstat(folder, &status);
-	return (struct stamp){ sizeof(struct holding), status.st_dev, status.st_ino,
-			       status.st_ctim };
+	(void)fstat(sandbox->lasting, &status);
+	stamp = (struct stamp){ sizeof(struct holding), status.st_dev, status.st_ino,
+				status.st_ctim };
+	(void)!fs_read_text(sandbox->proc, "sys/kernel/random/boot_id", stamp.boot,
+			    sizeof stamp.boot);
+	return stamp;
 }
 
 /* Returns the table if it is up to date, or else -1. */
 int index_open(const struct sandbox *sandbox)
 {
 	auto_close int index = open(INDEX_PATH, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
-	struct stamp stored, present = stamp_of(sandbox->lasting);
+	struct stamp stored, present = stamp_of(sandbox);
 	struct stat status;
 
 	if (index < 0 || fstat(index, &status) < 0 || status.st_uid != 0 ||
@@ -54,7 +59,7 @@ void index_set(int *index, uint32_t slot, const struct holding *holding)
 
 void index_seal(const struct sandbox *sandbox, int index)
 {
-	struct stamp present = stamp_of(sandbox->lasting);
+	struct stamp present = stamp_of(sandbox);
 
 	(void)!pwrite(index, &present, sizeof present, 0);
 }

@@ -39,30 +39,6 @@ void keeper_stop(struct sandbox *sandbox)
 	usage_measure(sandbox);
 }
 
-/* Gives up the sandbox, however much of it was made. Files that are kept or held on disk stay. */
-void keeper_end(struct sandbox *sandbox)
-{
-	auto_free char *socket_path = must_format(KEEPERS_DIR "/%s", sandbox->record.id);
-	const bool stays = (is_kept(sandbox) || sandbox->held) && !sandbox->record.in_memory;
-
-	if (sandbox->record_fd < 0)
-		return;
-	if (sandbox->listener >= 0)
-		(void)unlink(socket_path);
-	close_owned(&sandbox->listener);
-	keeper_stop(sandbox);
-	workers_stop(sandbox);
-	usage_record(sandbox);
-	close_owned(&sandbox->volume);
-	close_owned(&sandbox->spare);
-	close_owned(&sandbox->image);
-	if (stays)
-		(void)cgroup_remove(&sandbox->cgroups, &sandbox->record);
-	else if (!sandbox->held || record_hold(sandbox, false) == 0)
-		record_remove(sandbox, &sandbox->record);
-	close_owned(&sandbox->record_fd);
-}
-
 static struct sockaddr_un keeper_address(const struct sandbox *sandbox)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -70,6 +46,28 @@ static struct sockaddr_un keeper_address(const struct sandbox *sandbox)
 	(void)snprintf(address.sun_path, sizeof address.sun_path, KEEPERS_DIR "/%s",
 		       sandbox->record.id);
 	return address;
+}
+
+/* Gives up the sandbox, however much of it was made. Files that are kept or held on disk stay. */
+void keeper_end(struct sandbox *sandbox)
+{
+	const struct sockaddr_un address = keeper_address(sandbox);
+	const bool stays = (is_kept(sandbox) || sandbox->held) && !sandbox->record.in_memory;
+
+	if (sandbox->record_fd < 0)
+		return;
+	if (sandbox->listener >= 0)
+		(void)unlink(address.sun_path);
+	close_owned(&sandbox->listener);
+	keeper_stop(sandbox);
+	workers_stop(sandbox);
+	usage_record(sandbox);
+	volume_close(sandbox);
+	if (stays)
+		(void)cgroup_remove(&sandbox->cgroups, &sandbox->record);
+	else if (!sandbox->held || record_hold(sandbox, false) == 0)
+		record_remove(sandbox, &sandbox->record);
+	close_owned(&sandbox->record_fd);
 }
 
 /* Who besides root may hand over a caller. */
@@ -179,17 +177,20 @@ static int64_t keep_time(struct sandbox *sandbox)
 
 	if (deadline_left_ms(sandbox->lease_end) == 0)
 		thaw(sandbox);
-	if (record->ends_ns && !is_kept(sandbox)) {
+	if (record->create && !is_kept(sandbox)) {
 		end = deadline_at(record->ends_ns) + GRACE_MS;
 		if (deadline_left_ms(end) > 0)
 			return MIN(end, sandbox->lease_end);
-		if (!sandbox->held || keeper_keep(sandbox, record->ends_ns) < 0)
+		/* If a full disk cannot record this, the next keeper does it again. */
+		if (sandbox->held)
+			(void)!keeper_keep(sandbox, record->ends_ns);
+		else
 			keeper_hang_up(sandbox);
 	}
 	if (!sandbox->has_caller)
 		return is_kept(sandbox) ? deadline_at(record->kept_until_ns) : 0;
 	if (record->create)
-		return sandbox->lease_end;
+		return NO_DEADLINE;
 	if (deadline_left_ms(sandbox->expiry) > 0)
 		return sandbox->expiry;
 	child_kill(sandbox->init);

@@ -14,6 +14,7 @@ void lasting_mount(struct sandbox *sandbox)
 
 	if (sandbox->volume >= 0)
 		return;
+	volume_close(sandbox);
 	if (fresh) {
 		(void)unlinkat(sandbox->volumes, record->id, 0);
 		volume_create(sandbox);
@@ -22,8 +23,7 @@ void lasting_mount(struct sandbox *sandbox)
 	}
 	if (fresh || record->state == RECORD__STATE__LIVE)
 		volume_lay_out(sandbox, fresh);
-	sandbox->spare = sandbox->volume;
-	sandbox->volume = volume_clone(sandbox);
+	volume_shelve(sandbox);
 	if (record->blank) {
 		must(volume_sync(sandbox), "write the sandbox's disk");
 		record->blank = false;
@@ -45,7 +45,7 @@ void lasting_prepare(struct sandbox *sandbox)
 	must(keeper_listen(sandbox), "listen for cubbyd");
 }
 
-int lasting_settle(const struct sandbox *sandbox)
+int lasting_settle(struct sandbox *sandbox)
 {
 	if (sandbox->record.in_memory)
 		return 0;
@@ -109,39 +109,29 @@ static void make_cgroups(struct sandbox *sandbox)
 
 /*
  * A start that fails ends its process, in whatever state, and that must not cost a workspace in
- * memory. So a copy of the keeper stands by. Returns its pidfd; or in the copy, -1 once the
- * original has said what failed and gone.
+ * memory. So a copy of the keeper stands by, and carries on if the original answers and dies.
  */
-static int leave_standby(void)
+int lasting_start(struct sandbox *sandbox, bool *ret_answered)
 {
-	auto_close int original = must(process_open(getpid()), "start the sandbox");
+	auto_close int original = process_open(getpid()), volume = -1;
 	int standby = -1;
-
-	if (must(process_clone(0, -1, &standby), "start the sandbox") > 0)
-		return standby;
-	while (poll(&(struct pollfd){ original, POLLIN }, 1, -1) < 0)
-		continue;
-	return -1;
-}
-
-/* Returns false if the start failed, which the caller has then been told. */
-bool lasting_start(struct sandbox *sandbox)
-{
-	auto_close int volume = -1;
-	int standby;
+	pid_t pid;
 
 	lasting_mount(sandbox);
 	make_cgroups(sandbox);
+	pid = original < 0 ? -1 : process_clone(0, -1, &standby);
+	*ret_answered = pid == 0;
+	while (pid == 0 && poll(&(struct pollfd){ original, POLLIN }, 1, -1) < 0)
+		continue;
+	if (pid <= 0)
+		return -1;
 	volume = volume_clone(sandbox);
-	standby = leave_standby();
-	if (standby < 0)
-		return false;
 	sandbox->host_mark = mark_host(&sandbox->plan);
 	share_prepare_all(sandbox);
 	sandbox->init_channel = spawn_init(sandbox, volume);
 	child_kill(standby);
 	child_reap(&standby);
-	return true;
+	return 0;
 }
 
 void lasting_reset(struct sandbox *sandbox)
@@ -152,7 +142,6 @@ void lasting_reset(struct sandbox *sandbox)
 	if (sandbox->record.blank)
 		must(record_update(sandbox, RECORD__STATE__LIVE), "record the sandbox");
 	(void)volume_release(sandbox);
-	close_owned(&sandbox->image);
 	lasting_mount(sandbox);
 }
 

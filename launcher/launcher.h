@@ -127,7 +127,7 @@ struct sandbox {
 	int records, lasting, volumes, audit; /* Folders. */
 	int record_fd, listener;
 	int userns, netns, image, volume;
-	int spare; /* A lasting sandbox's second mount of its volume; see volume_clone(). */
+	int shelf; /* A mount namespace; see volume_shelve(). */
 	pid_t net_helper;
 	int init, workers[2]; /* Pidfds. The second worker is one that the sandbox pays for. */
 	int init_channel;
@@ -219,7 +219,9 @@ int ids_make_mapping(const struct sandbox *sandbox, uid_t uid, gid_t gid);
 /* mount.c */
 #define MOUNT_WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 #define MOUNT_READ_ONLY (MOUNT_WRITABLE | MOUNT_ATTR_RDONLY)
+int mount_namespace(int proc);
 int mount_leave_host(int proc);
+void mount_pivot(int root);
 void mount_return_to(int host);
 int mount_new(const char *type, unsigned attributes, const char *format, ...) printf_like(3, 4);
 int mount_clone(struct place source, uint64_t attributes, int idmap) must_check;
@@ -231,8 +233,10 @@ int mount_point(int dir, const char *path, mode_t type);
 /* volume.c */
 void volume_create(struct sandbox *sandbox);
 void volume_lay_out(const struct sandbox *sandbox, bool fresh);
-int volume_clone(struct sandbox *sandbox);
-int volume_sync(const struct sandbox *sandbox) must_check;
+void volume_shelve(struct sandbox *sandbox);
+int volume_clone(const struct sandbox *sandbox);
+int volume_sync(struct sandbox *sandbox) must_check;
+void volume_close(struct sandbox *sandbox);
 int volume_release(struct sandbox *sandbox);
 void volume_reopen(struct sandbox *sandbox);
 int volume_put_to_rest(struct sandbox *sandbox) must_check;
@@ -311,8 +315,8 @@ void usage_record(struct sandbox *sandbox);
 void lasting_prepare(struct sandbox *sandbox);
 void lasting_mount(struct sandbox *sandbox);
 void lasting_hold(struct sandbox *sandbox, const char *tenant, const Hold *hold);
-int lasting_settle(const struct sandbox *sandbox) must_check;
-bool lasting_start(struct sandbox *sandbox);
+int lasting_settle(struct sandbox *sandbox) must_check;
+int lasting_start(struct sandbox *sandbox, bool *ret_answered) must_check;
 void lasting_reset(struct sandbox *sandbox);
 int lasting_freeze(struct sandbox *sandbox, const Freeze *freeze) must_check;
 

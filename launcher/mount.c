@@ -2,16 +2,29 @@
 #include "launcher/launcher.h"
 
 #include <stdarg.h>
+#include <sys/syscall.h>
+
+int mount_namespace(int proc)
+{
+	return must(openat(proc, "self/ns/mnt", O_RDONLY | O_CLOEXEC), "open a mount namespace");
+}
 
 /* Moves into a private copy of the host's mounts, and returns the way back. */
 int mount_leave_host(int proc)
 {
-	int host = must(openat(proc, "self/ns/mnt", O_RDONLY | O_CLOEXEC),
-			"open the host's mount namespace");
+	int host = mount_namespace(proc);
 
 	must(unshare(CLONE_NEWNS), "make a mount namespace");
 	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
 	return host;
+}
+
+/* Leaves this namespace with nothing of the host's. */
+void mount_pivot(int root)
+{
+	must(fchdir(root), "enter the new root");
+	must(syscall(SYS_pivot_root, ".", "."), "enter the new root");
+	must(umount2(".", MNT_DETACH), "detach the host's root");
 }
 
 void mount_return_to(int host)

@@ -39,7 +39,8 @@ static int write_record(int fd, const Record *record)
 	if (!frame || size > MAX_RECORD || lseek(fd, 0, SEEK_SET) < 0 ||
 	    fs_write_all(fd, frame + FRAME_HEADER, size - FRAME_HEADER) < 0)
 		return -1;
-	return record->kept_until_ns || record->create ? ftruncate(fd, (off_t)size - FRAME_HEADER) : 0;
+	return record->kept_until_ns || record->create ? ftruncate(fd, (off_t)size - FRAME_HEADER)
+						       : 0;
 }
 
 bool record_try_lock(int fd)
@@ -68,11 +69,11 @@ void record_remove(const struct sandbox *sandbox, const Record *record)
 		(void)unlinkat(sandbox->records, record->id, 0);
 }
 
-/* A sandbox's life begins when it has a tenant. */
+/* A warm sandbox's life begins again when it gets a tenant. */
 static void start_clock(Record *record, const Spec *spec)
 {
 	record->created_ns = clock_ns(CLOCK_REALTIME);
-	if (record->create && *record->tenant)
+	if (record->create)
 		record->ends_ns = record->created_ns + (int64_t)spec->max_lifetime_ms * 1000000;
 }
 
@@ -204,7 +205,7 @@ static void check_access(const struct sandbox *sandbox, const Record *record, co
 	bool admin = sandbox->plan.trusted && streq(tenant, "root");
 	bool at_rest = record && (record->state == RECORD__STATE__KEPT || sandbox->held);
 
-	if (!record || record->state == RECORD__STATE__ENDING ||
+	if (!record || record->state == RECORD__STATE__ENDING || !record->create == sandbox->held ||
 	    (at_rest && clock_ns(CLOCK_REALTIME) >= record_gone_ns(record)) ||
 	    !(admin || streq(record->tenant, tenant)))
 		die(ERR_NOT_FOUND, "there is no workspace \"%.80s\"; its retention may have ended",

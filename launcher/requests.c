@@ -133,7 +133,9 @@ static int start(struct sandbox *sandbox, struct exchange *exchange)
 {
 	if (narrow(sandbox, exchange) < 0)
 		return -1;
-	exchange->answered = sandbox->init < 0 && !lasting_start(sandbox);
+	if (sandbox->init < 0 && lasting_start(sandbox, &exchange->answered) < 0)
+		return fail(&exchange->err, ERR_LIMIT_REACHED,
+			    "the host has no room to start the sandbox (%m); try again later");
 	exchange->fd = sandbox->init_channel;
 	return 0;
 }

@@ -7,7 +7,6 @@
 #include "policy/wiring.h"
 
 #include <inttypes.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #define CPU_TOPOLOGY "/sys/devices/system/cpu"
@@ -291,9 +290,7 @@ void root_add_workspace(const struct sandbox *sandbox, int volume, int root)
 void root_finish(struct root *root)
 {
 	seal(root->fd);
-	must(fchdir(root->fd), "enter the new root");
-	must(syscall(SYS_pivot_root, ".", "."), "enter the new root");
-	must(umount2(".", MNT_DETACH), "detach the host's root");
+	mount_pivot(root->fd);
 	mount_return_to(root->host);
 	close_owned(&root->fd);
 }

@@ -1,5 +1,4 @@
-/* What a sandbox has used since this keeper began. It is measured here, where nobody can skew it.
- */
+/* What a sandbox has used since this keeper began. Only the traffic is on another's word. */
 #include "launcher/launcher.h"
 
 #include <sys/param.h>

@@ -216,17 +216,28 @@ void volume_lay_out(const struct sandbox *sandbox, bool fresh)
 }
 
 /*
- * Returns another mount of a lasting sandbox's volume. Only an attached mount can be cloned, and a
- * mount can be attached only once, so the spare one is used up and replaced.
+ * Each start needs a mount of its own, and only an attached mount can be cloned. So a lasting
+ * sandbox's volume is the root of a namespace that holds nothing else.
  */
-int volume_clone(struct sandbox *sandbox)
+void volume_shelve(struct sandbox *sandbox)
 {
-	auto_close int used = take_fd(&sandbox->spare);
-	int host = mount_leave_host(sandbox->proc), clone;
+	auto_close int attached = take_fd(&sandbox->volume);
+	int host = mount_leave_host(sandbox->proc);
 
-	mount_attach(used, ON_HOST(VOLUMES_DIR));
-	sandbox->spare = must(mount_clone(AT(used), MOUNT_WRITABLE, -1), "copy a mount");
-	clone = must(mount_clone(AT(used), MOUNT_WRITABLE, -1), "copy a mount");
+	mount_attach(attached, ON_HOST(VOLUMES_DIR));
+	mount_pivot(attached);
+	sandbox->shelf = mount_namespace(sandbox->proc);
+	mount_return_to(host);
+	sandbox->volume = volume_clone(sandbox);
+}
+
+int volume_clone(const struct sandbox *sandbox)
+{
+	int host = mount_namespace(sandbox->proc), clone;
+
+	must(setns(sandbox->shelf, CLONE_NEWNS), "reach the sandbox's disk");
+	clone = must(mount_clone((struct place){ AT_FDCWD, "/" }, MOUNT_WRITABLE, -1),
+		     "copy a mount");
 	mount_return_to(host);
 	return clone;
 }
@@ -249,7 +260,6 @@ void volume_reopen(struct sandbox *sandbox)
 	const Record *record = &sandbox->record;
 	struct stat status;
 
-	close_owned(&sandbox->image);
 	sandbox->image = must(fs_open_beneath(sandbox->volumes, record->id,
 					      record->create ? O_RDWR : O_RDONLY, 0),
 			      "open the kept workspace");
@@ -265,23 +275,29 @@ void volume_reopen(struct sandbox *sandbox)
 }
 
 /* Returns once all that was written is on the host's disk. */
-int volume_sync(const struct sandbox *sandbox)
+int volume_sync(struct sandbox *sandbox)
 {
 	auto_close int top = -1;
 
+	/* Unmounting does it, which may still be under way if the last keeper was killed. */
 	if (sandbox->volume < 0)
-		return 0; /* Unmounting did it. */
+		return sandbox->record.blank ? 0 : volume_release(sandbox);
 	top = fs_open_beneath(sandbox->volume, ".", O_RDONLY, 0);
 	return top < 0 || syncfs(top) < 0 || fsync(sandbox->image) < 0 ? -1
 								       : fsync(sandbox->volumes);
 }
 
+void volume_close(struct sandbox *sandbox)
+{
+	close_owned(&sandbox->volume);
+	close_owned(&sandbox->shelf);
+	close_owned(&sandbox->image);
+}
+
 /* Unmounts the volume, and waits until the kernel has finished with the image. */
 int volume_release(struct sandbox *sandbox)
 {
-	close_owned(&sandbox->volume);
-	close_owned(&sandbox->spare);
-	close_owned(&sandbox->image);
+	volume_close(sandbox);
 	sandbox->image = fs_open_beneath(sandbox->volumes, sandbox->record.id, O_RDWR, 0);
 	return sandbox->image < 0 ? -1 : lock_image(sandbox->image);
 }

@@ -14,10 +14,12 @@ deps:
 	@packaging/install-packages build
 
 # The launcher arrives without its setuid bit: `setup` adds that, once the group exists.
+# Init is unreadable, so that its files in /proc belong to the host's root and not the sandbox's.
 install: all
 	install -D -m 755 -t $(BIN) $(BUILD)/cubby $(BUILD)/cubbyd
 	install -D -m 755 -t $(LIBEXEC) $(filter-out %/cubby %/cubbyd %/cubby-launcher,$(PROGRAMS)) packaging/setup
 	install -m 750 -t $(LIBEXEC) $(BUILD)/cubby-launcher
+	chmod 711 $(LIBEXEC)/cubby-init
 	install -D -m 644 -t $(SHARE) policy/default.yaml
 	install -D -m 644 -t $(SHARE)/proto $(PUBLIC_PROTOS)
 	install -D -m 644 packaging/cubby-sandboxes.service $(UNIT)

@@ -1,7 +1,6 @@
 #include "proto/frame.h"
 
 #include <endian.h>
-
 #include <sys/socket.h>
 
 union control {

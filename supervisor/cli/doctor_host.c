@@ -205,7 +205,9 @@ static void check_installation(void)
 	struct stat status;
 
 	for (size_t i = 0; i < ARRAY_LEN(programs); i++) {
-		if (stat(programs[i], &status) < 0 || (i > 0 && (status.st_mode & 07777) != 0755)) {
+		const mode_t mode = streq(programs[i], INIT_PATH) ? 0711 : 0755;
+
+		if (stat(programs[i], &status) < 0 || (i > 0 && (status.st_mode & 07777) != mode)) {
 			doctor_say(VERDICT_FAIL, "install",
 				   "%s is missing or has the wrong mode; " REINSTALL, programs[i]);
 			return;

@@ -155,7 +155,10 @@ def test_state_is_roots_alone(member):
     with running(member):
         paths = [STATE, *STATE.rglob("*")]
         assert len(paths) > 6
-        assert {(path.stat().st_uid, path.stat().st_mode & 0o077) for path in paths} == {(0, 0)}
+        for path in paths:
+            # cubbyd reads these through descriptors that the launcher gives it.
+            lent = STATE / "audit" in (path, path.parent) or path == STATE / "lasting"
+            assert (path.stat().st_uid, path.stat().st_mode & (0o022 if lent else 0o077)) == (0, 0)
 
 
 def test_a_refusal_late_in_set_up_is_audited_as_root(member):
@@ -193,7 +196,7 @@ def test_a_forbidden_path_looks_like_a_missing_one(member, root):
 @pytest.mark.parametrize("data", [
     b"\0\0", b"\0\0\0\0", b"\0\0\0\x09abc", b"\xff\xff\xff\xff", b"\0\0\0\x02\xff\xff",
     {"finish": {}}, {"open_files": {}}, {"note": {}}, {"describe": True, "tenant": "../root"},
-    {"reopen": "x" * 300_000}, {"create": {"template": "default", "spec": "small"}},
+    {"reopen": "x" * (1 << 20)}, {"create": {"template": "default", "spec": "small"}},
     {"create": {"template": "default", "loans": [{"target": "/without-a-descriptor"}]}},
     {"create": {"template": "default", "skills": ["s"] * 65}},
 ], ids=lambda data: repr(data)[:48])
@@ -327,7 +330,7 @@ def test_only_root_can_knock_at_a_keeper(member, limits):
     door = Path("/run/cubby-keepers", kept)
     modes = [path.stat().st_mode & 0o077 for path in (door, door.parent)]
     output(member.cubby("destroy", kept))
-    assert modes == [0, 0] and eventually(lambda: not door.exists())
+    assert modes == [0, 0o011] and eventually(lambda: not door.exists())
 
 
 def test_callers_cannot_pile_up_behind_a_workspace_in_use(member, limits):
@@ -450,9 +453,9 @@ def test_a_root_workload_cannot_touch_init(member, limits):
                 "prlimit": call("prlimit64", 1, 7, bytes(16)),
                 "nice": call("setpriority", 0, 1, 19),
                 "affinity": call("sched_setaffinity", 1, 8, b"\xff" * 8),
-                "its id": call("setuid", os.stat("/proc/1").st_uid) == "ok" and call("kill", 1, 0),
                 **{name: call("openat", 0, f"/proc/1/{name}".encode(), os.O_RDWR)
-                   for name in ("mem", "exe", "fd/3", "oom_score_adj")}}
+                   for name in ("mem", "exe", "fd/3", "oom_score_adj")},
+                "its id": call("setuid", os.stat("/proc/1").st_uid) == "ok" and call("kill", 1, 0)}
     limits(environment="user: root")
     results = inside(member, meddle)
     assert set(results.values()) <= {"EPERM", "EACCES"}, results
