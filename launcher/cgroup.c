@@ -274,7 +274,10 @@ static int open_work(const struct cgroups *cgroups, const Record *record, size_t
 	return index < record->n_cgroups ? open_cgroup(cgroups, record->cgroups[index]) : -1;
 }
 
-/* Freezing takes until every process has left the kernel, or sleeps there. */
+/*
+ * Freezing takes until every process has left the kernel, or sleeps there. On v1 one that falls
+ * asleep meanwhile, as in vfork(), is missed until the order is given again.
+ */
 int cgroup_freeze(const struct cgroups *cgroups, const Record *record, bool frozen)
 {
 	auto_close int work = open_work(cgroups, record, FREEZER);
@@ -282,16 +285,16 @@ int cgroup_freeze(const struct cgroups *cgroups, const Record *record, bool froz
 	int64_t deadline = deadline_in(FREEZE_MS);
 	char text[128];
 
-	if ((cgroups->v2 ? fs_write_text(work, "cgroup.freeze", "%d", frozen)
-			 : fs_write_text(work, state, frozen ? "FROZEN" : "THAWED")) < 0)
-		return -1;
-	for (unsigned pause_us = 100; frozen; (void)usleep(pause_us += pause_us / 4)) {
-		if (fs_read_text(work, state, text, sizeof text) < 0 || !deadline_left_ms(deadline))
+	for (unsigned pause_us = 100; deadline_left_ms(deadline); pause_us += pause_us / 4) {
+		if ((cgroups->v2 ? fs_write_text(work, "cgroup.freeze", "%d", frozen)
+				 : fs_write_text(work, state, frozen ? "FROZEN" : "THAWED")) < 0 ||
+		    fs_read_text(work, state, text, sizeof text) < 0)
 			return -1;
-		if (strstr(text, cgroups->v2 ? "frozen 1" : "FROZEN"))
-			break;
+		if (!frozen || strstr(text, cgroups->v2 ? "frozen 1" : "FROZEN"))
+			return 0;
+		(void)usleep(pause_us);
 	}
-	return 0;
+	return -1;
 }
 
 /* The first number in a file, or 0. */

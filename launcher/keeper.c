@@ -219,7 +219,8 @@ void keeper_serve(struct sandbox *sandbox)
 	for (int64_t due = keep_time(sandbox); is_needed(sandbox); due = keep_time(sandbox)) {
 		struct pollfd events[EGRESS + EGRESS_WATCHES] = {
 			{ sandbox->has_caller ? CHANNEL_FD : sandbox->listener, POLLIN },
-			{ sandbox->record.create ? sandbox->init : -1, POLLIN },
+			/* Not init's pidfd, which on v1 would wait for frozen processes. */
+			{ sandbox->init_channel, 0 },
 			{ sandbox->workers[0], POLLIN },
 			{ sandbox->workers[1], POLLIN },
 		};

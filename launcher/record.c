@@ -203,15 +203,19 @@ static void check_access(const struct sandbox *sandbox, const Record *record, co
 {
 	const char *tenant = sandbox->plan.grants.tenant;
 	bool admin = sandbox->plan.trusted && streq(tenant, "root");
-	bool at_rest = record && (record->state == RECORD__STATE__KEPT || sandbox->held);
+	bool at_rest = record && (record->state == RECORD__STATE__KEPT || record->create);
 
-	if (!record || record->state == RECORD__STATE__ENDING || !record->create == sandbox->held ||
+	if (!record || record->state == RECORD__STATE__ENDING ||
+	    (sandbox->held && !record->create) ||
 	    (at_rest && clock_ns(CLOCK_REALTIME) >= record_gone_ns(record)) ||
 	    !(admin || streq(record->tenant, tenant)))
 		die(ERR_NOT_FOUND, "there is no workspace \"%.80s\"; its retention may have ended",
 		    id);
 	if (record->version != RECORD_VERSION)
 		die(ERR_INVALID_STATE, "a newer Cubby kept this workspace; upgrade to open it");
+	if (record->create && !sandbox->held)
+		die(ERR_UNAVAILABLE,
+		    "sandbox %s is long-lived, so it needs cubbyd; as root, start that", id);
 	if (!at_rest)
 		die(ERR_INVALID_STATE, "sandbox %s belongs to a `cubby run` that has not ended",
 		    id);
@@ -225,7 +229,9 @@ bool record_find(struct sandbox *sandbox, const char *id, bool held, struct cens
 
 	census_take(sandbox, census);
 	close_owned(&census->ending);
-	fd = open_record(held ? sandbox->lasting : sandbox->records, id);
+	fd = open_record(sandbox->lasting, id);
+	if (fd < 0 && !held)
+		fd = open_record(sandbox->records, id);
 	record = fd < 0 ? NULL : record_read(fd);
 	sandbox->held = held;
 	check_access(sandbox, record, id);

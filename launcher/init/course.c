@@ -49,9 +49,6 @@ void course_prepare(struct course *course)
 	}
 	if (!setup->cgroup_v2 || setup->spec->pids >= FEW_PIDS)
 		(void)make_spare(course);
-	/* Now, because it is too slow for a command to wait for. */
-	if (!setup->networked)
-		course->lost_traffic = counts_lost_traffic();
 }
 
 static int64_t choose_deadline(const struct init *init, const Exec *exec)
@@ -99,6 +96,7 @@ int course_start(struct course *course, const Exec *exec, bool framed)
 	if (course->init->setup->lasting) {
 		course->oom_kills = count_oom_kills(course);
 		course->refused_forks = counts_read(course->pids_events, "max ");
+		course->lost_traffic = course->init->setup->networked ? 0 : counts_lost_traffic();
 		pumps_plan(&course->pumps, exec, framed ? &story->backlog : NULL);
 	}
 	if (ensure_spare(course) < 0)

@@ -60,7 +60,7 @@ static const char *missing_feature(void)
 		if (!exists(text))
 			return text;
 	}
-	return NULL;
+	return exists("/proc/thread-self/children") ? NULL : "CONFIG_PROC_CHILDREN";
 }
 
 static void check_kernel(void)

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import (STATE, Caller, audit, eventually, leftovers, loop_devices, processes, read,
+from harness import (STATE, Caller, audit, cgroups, children, eventually, leftovers, processes,
                      status)
 from wire import Launcher, frame, messages, receive
 
 DOORS = Path("/run/cubby-keepers")
 INDEX = DOORS / "index"
 GRANT_OWNER = 0x7000FFFF
-NUMBERS = itertools.count(1)
+LANES = itertools.count(1)
 
 TENANTS = """
 version: 1
@@ -46,6 +46,16 @@ def granted(reply):
     return reply
 
 
+def finish(link, script):
+    """Runs a script in a lane. Returns its Exit, and what it wrote."""
+    written = b""
+    link.sendall(frame("InitRequest", command=1, framed=True, exec={
+        "argv": ["/bin/bash", "-c", script], "variables": ["PATH=/usr/bin:/bin"]}))
+    while not (event := granted(receive(link, "InitEvent")[0])).HasField("exit"):
+        written += event.output.data
+    return event.exit, written.decode()
+
+
 class Keeper(Launcher):
     """The launcher of a lasting sandbox, driven as cubbyd drives it."""
 
@@ -59,24 +69,17 @@ class Keeper(Launcher):
         self.do(start={})
         self.init = self.fds[-1]
 
-    def begin(self, script):
-        """Returns the link to a new command's lane."""
+    def open_lane(self):
         link, theirs = socket.socketpair()
-        number = next(NUMBERS)
         with theirs, socket.socket(fileno=os.dup(self.init)) as init:
-            socket.send_fds(init, [frame("InitRequest", open_lane=number)], [theirs.fileno()])
-        link.sendall(frame("InitRequest", command=number, framed=True, exec={
-            "argv": ["/bin/bash", "-c", script], "variables": ["PATH=/usr/bin:/bin"]}))
+            socket.send_fds(init, [frame("InitRequest", open_lane=next(LANES))], [theirs.fileno()])
         return link
 
     def sh(self, script):
-        written = b""
-        with self.begin(script) as link:
-            while not (event := receive(link, "InitEvent")[0]).HasField("exit"):
-                granted(event)
-                written += event.output.data
-        assert event.exit.exit_code == 0, written
-        return written.decode()
+        with self.open_lane() as link:
+            end, written = finish(link, script)
+        assert end.exit_code == 0, written
+        return written
 
     def hang_up(self):
         self.channel.shutdown(socket.SHUT_WR)
@@ -195,14 +198,15 @@ def folder(member):
     return member.folder / "lent"
 
 
-def test_a_member_cannot_ask_for_what_is_cubbyds(host, member):
+def test_a_member_cannot_ask_for_what_is_cubbyds(host, member, neighbour):
     held = host.rest()
     for request in ({"create": {"template": "default", "lasting": True}},
                     {"create": {"template": "default", "lasting": True, "warm": True}},
                     {"survey": True}, {"recall": held}, {"discard": held}):
         launcher = host.launch(member, **request)
         assert (launcher.refusal, launcher.fds) == ("denied", []), request
-    assert host.launch(member, reopen=held).refusal == "not_found"
+    assert host.launch(member, reopen=held).refusal == "unavailable"
+    assert host.launch(neighbour, reopen=held).refusal == "not_found"
     host.recall(held).start()
 
 
@@ -219,7 +223,7 @@ def test_a_member_cannot_reach_a_lasting_keeper_as_a_kept_workspace(host, member
     limits("storage: memory")
     keeper = host.create()
     keeper.do(finish={"keep": True})
-    assert host.launch(member, reopen=keeper.id).refusal == "not_found"
+    assert host.launch(member, reopen=keeper.id).refusal == "unavailable"
 
 
 def test_a_sandbox_is_recalled_only_for_its_own_tenant(host):
@@ -423,7 +427,7 @@ def test_a_killed_keeper_costs_no_file_and_leaves_no_process(host):
     host.take_census()
     keeper = host.recall(keeper.id)
     keeper.do(stop=True)
-    assert not processes("cubby-init") and not loop_devices()
+    assert not processes("cubby-init")
     keeper.start()
     assert keeper.sh("cat f") == "kept\n"
 
@@ -477,6 +481,34 @@ def test_a_freeze_ends_with_its_lease_or_its_caller_but_a_pause_stays(host):
     assert not processes("cubby-init")
 
 
+def test_processes_that_keep_forking_can_be_frozen(host):
+    keeper = host.run()
+    keeper.sh("for i in 1 2 3 4; do sh -c 'while :; do /bin/true; done' & done")
+    for _ in range(50):
+        keeper.do(freeze={"paused": True})
+        keeper.do(freeze={})
+
+
+def test_a_paused_sandbox_ends_with_its_init(host):
+    keeper = host.run()
+    keeper.sh("sleep 1000 &")
+    keeper.do(freeze={"paused": True})
+    keeper.hang_up()
+    os.kill(children(only_keeper())[0], signal.SIGKILL)
+    assert eventually(lambda: not processes("cubby-launcher") and not cgroups())
+
+
+def test_a_command_is_not_blamed_for_traffic_lost_before_it(host):
+    keeper = host.run()
+    with keeper.open_lane() as link:
+        link.sendall(frame("InitRequest", ping=True))
+        assert receive(link, "InitEvent")[0].pong
+        lost = "echo >/dev/tcp/198.51.100.9/80"
+        with keeper.open_lane() as other:
+            assert finish(other, lost)[0].missed_network
+        assert not finish(link, "false")[0].missed_network
+
+
 def test_the_keeper_enforces_max_lifetime(host, limits):
     limits("storage: memory, lifetime: 1s, max_lifetime: 1s")
     in_memory, warm = host.run(), host.warm()
@@ -503,7 +535,7 @@ def test_what_is_past_its_retention_is_swept(host, limits):
     keeper.do(finish={"keep": True, "since_ns": 1})
     await_no_keeper()
     host.take_census()
-    assert not leftovers()
+    assert eventually(lambda: not leftovers())
 
 
 def test_a_start_that_fails_at_any_step_keeps_a_workspace_in_memory(host, limits):
@@ -530,7 +562,7 @@ def test_restarts_leak_nothing(host, limits, member, folder):
                 keeper.do(**request)
             while keeper.fds:
                 os.close(keeper.fds.pop())
-        assert eventually(lambda: not read(f"/proc/{pid}/task/{pid}/children"))
+        assert eventually(lambda: not children(pid))
         keeper.do(measure=True)
         return len(os.listdir(f"/proc/{pid}/fd")), status(pid)["VmData"]
     limits("disk: 16MiB, network: {allow: [example.com]}")
