@@ -199,7 +199,7 @@ static int open_record(int dir, const char *id)
 }
 
 /* Refuses a record that the caller may not open, as if there were none if it is another's. */
-static void check_access(const struct sandbox *sandbox, const Record *record, const char *id)
+static const Record *accessible(const struct sandbox *sandbox, const Record *record, const char *id)
 {
 	const char *tenant = sandbox->plan.grants.tenant;
 	bool admin = sandbox->plan.trusted && streq(tenant, "root");
@@ -219,27 +219,25 @@ static void check_access(const struct sandbox *sandbox, const Record *record, co
 	if (!at_rest)
 		die(ERR_INVALID_STATE, "sandbox %s belongs to a `cubby run` that has not ended",
 		    id);
+	return record;
 }
 
 /* Loads a kept or a held record. Returns true with it locked, or false if it has a keeper. */
 bool record_find(struct sandbox *sandbox, const char *id, bool held, struct census *census)
 {
 	auto_close int fd = -1;
-	Record *record;
 
 	census_take(sandbox, census);
 	close_owned(&census->ending);
 	fd = open_record(sandbox->lasting, id);
 	if (fd < 0 && !held)
 		fd = open_record(sandbox->records, id);
-	record = fd < 0 ? NULL : record_read(fd);
 	sandbox->held = held;
-	check_access(sandbox, record, id);
-	sandbox->record = *record;
+	sandbox->record = *accessible(sandbox, fd < 0 ? NULL : record_read(fd), id);
 	if (record_try_lock(fd))
 		sandbox->record_fd = take_fd(&fd);
 	must(flock(sandbox->records, LOCK_UN), "unlock the records");
-	if (sandbox->record_fd >= 0 && record->in_memory)
+	if (sandbox->record_fd >= 0 && sandbox->record.in_memory)
 		die(ERR_NOT_FOUND, "sandbox %s was in memory, and has been lost", id);
 	return sandbox->record_fd >= 0;
 }

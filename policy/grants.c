@@ -28,9 +28,9 @@ static int local_name(uid_t uid, const char *name, char ret[NAME_MAX_LENGTH + 1]
 		    rule_name_ok(user->pw_name) && user->pw_name[0] > '9')
 			(void)stpcpy(ret, user->pw_name);
 	failed = ferror(users);
-	if (!*ret && !name)
+	if (!name && !*ret)
 		(void)snprintf(ret, NAME_MAX_LENGTH + 1, "%u", uid);
-	else if (!*ret && name[strspn(name, "0123456789")] == '\0')
+	if (name && !*ret && name[strspn(name, "0123456789")] == '\0')
 		(void)stpcpy(ret, name);
 	return fclose(users) || failed ? -1 : 0;
 }
