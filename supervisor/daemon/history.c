@@ -71,6 +71,14 @@ static int await_end(struct call *call, uint64_t id, int64_t deadline, struct er
 	return 0;
 }
 
+static bool is_news(const Answer *holder, const AuditRecord *record)
+{
+	for (size_t i = 0; i < holder->n_records; i++)
+		if (streq(holder->records[i]->destination, record->destination))
+			return false;
+	return true;
+}
+
 void jobs_add_refusals(struct call *call, const Command *command)
 {
 	const Sandbox *view = call->instance->view;
@@ -93,11 +101,8 @@ void jobs_add_refusals(struct call *call, const Command *command)
 					      1000)));
 	while (holder->n_records < MAX_REFUSALS && store_next(rows)) {
 		AuditRecord *record = store_message(rows, 0, &audit_record__descriptor);
-		bool wanted = record && *record->reason && record->count <= 1;
 
-		for (size_t i = 0; wanted && i < holder->n_records; i++)
-			wanted = !streq(holder->records[i]->destination, record->destination);
-		if (wanted)
+		if (record && *record->reason && record->count <= 1 && is_news(holder, record))
 			holder->records[holder->n_records++] = record;
 		else
 			frame_message_free(&record);

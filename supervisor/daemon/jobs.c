@@ -12,11 +12,13 @@
 #include <signal.h>
 #include <sys/param.h>
 
-#define MAX_OUTPUT (4 * MIB) /* A MiB, framed: only tiny writes to each stream in turn reach it. \
-			      */
-#define KEPT_COMMANDS 32     /* That have ended: of each kind, at least. */
+#define MAX_OUTPUT                                                                           \
+	(4 * MIB)	 /* A MiB, framed: only tiny writes to each stream in turn reach it. \
+			  */
+#define KEPT_COMMANDS 32 /* That have ended: of each kind, at least. */
 #define LAST_WORDS_MS 3000
-#define EXIT_LOST 125
+#define EXIT_TIMEOUT 124
+#define EXIT_CUBBY_FAILED 125
 
 struct job *jobs_new(struct instance *instance, StoredCommand *stored)
 {
@@ -82,25 +84,29 @@ void jobs_store(const struct job *job)
 					SQL_MESSAGE(job->stored)));
 }
 
-/* With NULL, how it ended is not known. */
+#define EXIT_AS(why, code, number) \
+	(&(Exit){ .reason = EXIT__REASON__##why, .exit_code = (code), .signal = (number) })
+
 static void set_exit(struct job *job, const Exit *told)
 {
 	Exit *exit = malloc(sizeof *exit);
 
 	if (!exit)
 		abort(); /* The next daemon hears it again. */
-	*exit = told ? *told : (Exit)EXIT__INIT;
+	*exit = *told;
 	exit->base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&exit__descriptor);
-	if (!told) {
-		exit->reason = EXIT__REASON__LOST;
-		exit->exit_code = EXIT_LOST;
-	} else if (exit->signal == SIGKILL && !instance_is_live(job->instance)) {
+	if (exit->signal == SIGKILL && !instance_is_live(job->instance)) {
 		exit->reason = EXIT__REASON__TIMEOUT;
-		exit->exit_code = 124;
+		exit->exit_code = EXIT_TIMEOUT;
 		exit->lifetime_ended = true;
 	}
 	job->command->exit = exit;
 	vacate(job);
+}
+
+static void lose(struct job *job)
+{
+	set_exit(job, EXIT_AS(LOST, EXIT_CUBBY_FAILED, 0));
 }
 
 /*
@@ -129,10 +135,15 @@ static void give_up_on_init(struct job *job)
 	auto_locked struct instance *locked = NULL;
 	struct error err;
 
-	error_set(&job->failure, ERR_UNAVAILABLE,
-		  "the sandbox's init stopped answering, so the sandbox was stopped; its files are "
-		  "kept, and the next command starts it again");
-	set_exit(job, NULL);
+	if (job->started && deadline_left_ms(word_due(job)) == 0) {
+		set_exit(job, job->killed ? EXIT_AS(SIGNALED, 128 + SIGKILL, SIGKILL)
+					  : EXIT_AS(TIMEOUT, EXIT_TIMEOUT, SIGKILL));
+	} else {
+		error_set(&job->failure, ERR_UNAVAILABLE,
+			  "the sandbox's init stopped answering, so the sandbox was stopped; its "
+			  "files are kept, and the next command starts it again");
+		lose(job);
+	}
 	locked = instance_lock(instance, NULL, &err);
 	if (locked && instance->starts == job->start && instance->sandbox.init >= 0 &&
 	    states_stop(instance, &err) == 0)
@@ -156,11 +167,14 @@ static void hear_silence(struct job *job)
 static void hear_end(struct job *job, const InitEvent *event)
 {
 	job->reusable = event->reusable && !job->pinged;
-	if (event->event_case == INIT_EVENT__EVENT_FAILURE)
+	if (event->event_case == INIT_EVENT__EVENT_FAILURE) {
 		(void)failure_to_error(event->failure, &job->failure);
-	set_exit(job, event->event_case == INIT_EVENT__EVENT_EXIT && exec_exit_ok(event->exit)
-			      ? event->exit
-			      : NULL);
+		set_exit(job, EXIT_AS(EXITED, EXIT_CUBBY_FAILED, 0));
+	} else if (event->event_case == INIT_EVENT__EVENT_EXIT && exec_exit_ok(event->exit)) {
+		set_exit(job, event->exit);
+	} else {
+		lose(job);
+	}
 }
 
 InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds)
@@ -174,7 +188,7 @@ InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds)
 	event = frame_receive(job->lane.link, &init_event__descriptor, MAX_INIT_EVENT, ret_fds,
 			      deadline_in(SILENCE_MS));
 	if (!event && errno == ECONNRESET) {
-		set_exit(job, NULL);
+		lose(job);
 	} else if (!event) {
 		give_up_on_init(job);
 	} else if (event->event_case == INIT_EVENT__EVENT_OUTPUT ||
@@ -353,7 +367,7 @@ void jobs_adopt(struct instance *instance)
 		jobs_expect(job);
 		job->lane.link = lanes_attach(instance, job->stored, ATTACH__ROLE__OWNER, 0, NULL);
 		if (job->lane.link < 0)
-			set_exit(job, NULL);
+			lose(job);
 		jobs_finish(job);
 	}
 	(void)lanes_tell(instance->sandbox.init, INIT_REQUEST(RELEASE, release, true));

@@ -44,7 +44,7 @@ static const struct allowed_call allowed[] = {
 	{ SCMP_SYS(renameat) },
 	{ SCMP_SYS(renameat2) },
 	{ SCMP_SYS(ftruncate) },
-	{ SCMP_SYS(fchmod) },
+	{ SCMP_SYS(fchmod), 1, S_ISUID | S_ISGID, 0 }, /* A lent folder is on the host. */
 	{ SCMP_SYS(fchown) },
 	{ SCMP_SYS(utimensat) },
 

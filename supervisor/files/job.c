@@ -167,7 +167,7 @@ void job_leave_out(struct job *job, const char *path, const char *why)
 
 int job_finish(struct job *job, struct error *failure)
 {
-	auto_close int replaced = job->replaced > 0 ? job->replaced : -1;
+	__attribute__((unused)) auto_close int replaced = job->replaced > 0 ? job->replaced : -1;
 	auto_free FileEntry *entry = job->entry;
 	auto_free uint8_t *data = job->data.data;
 	FilesReply reply = FILES_REPLY__INIT;

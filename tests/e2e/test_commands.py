@@ -55,6 +55,11 @@ def test_streams_and_status(box):
     assert (late.reason, late.status) == ("timeout", 124)
 
 
+def test_a_command_that_could_not_start_has_failed_and_is_not_lost(box):
+    assert code_of(box.run, "true", directory="missing") == "invalid_path"
+    assert (box.wait(1).reason, box.wait(1).status) == ("exited", 125)
+
+
 def test_each_command_starts_afresh(box):
     assert box.run("pwd; echo $A; export B=1", directory="/tmp",
                    variables=["A=a"]).stdout == b"/tmp\na\n"
@@ -225,7 +230,7 @@ def test_limits_on_commands_and_their_readers(box):
 
 
 def test_kill(box):
-    command = box.start("trap 'echo heard' USR1; setsid sleep 999 & echo up; while :; do wait; done")
+    command = box.start("trap 'echo heard' USR1; setsid sleep 999 & echo up; wait; wait")
     assert eventually(lambda: box.named("sleep") and box.logs(command).stdout)
     assert code_of(box.call, kill={"command": command, "signal": 65}) == "invalid_argument"
     box.call(kill={"command": command, "signal": signal.SIGUSR1})

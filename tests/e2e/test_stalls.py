@@ -10,7 +10,7 @@ import struct
 import pytest
 
 import wire
-from box import Box, code_of, kill, shell
+from box import Box, code_of, kill, outcome, shell
 from daemon import Client, Refused
 from harness import PATIENCE, children, eventually, status
 
@@ -146,7 +146,7 @@ def a_hung_lane_past_its_time_out(box):
     with box.begin(exec=shell("exec sleep 999", timeout_ms=15000)) as client:
         client.receive()
         hang(*children(box.init()))
-        assert code_of(client.answers) == "unavailable"
+        assert outcome(client.answers()).reason == "timeout"
     assert box.sh("echo again") == "again\n"
 
 
@@ -154,19 +154,15 @@ def a_hung_lane_that_is_told_to_kill(box):
     command = box.start("exec sleep 999")
     hang(*children(box.init()))
     box.call(kill={"command": command})
-    assert box.wait(command).reason == "lost" and box.sh("echo again") == "again\n"
+    assert box.wait(command).status == 137 and box.sh("echo again") == "again\n"
 
 
-def a_lane_that_is_held_up_for_a_while_harms_nothing(box):
-    command = box.start("sleep 999; exit 4")
-    pid, = eventually(lambda: box.named("sleep"))
-    lanes = children(box.init())
-    hang(*lanes)
-    for _ in range(2):
-        assert code_of(box.logs, command) == "unavailable"
-    kill(*lanes, number=signal.SIGCONT)
-    kill(pid)
-    assert box.wait(command).status == 4
+def a_command_that_holds_up_its_lane_for_a_while(box):
+    assert box.run("""exec python3 -c 'import os, signal, socket
+a, b = socket.socketpair()
+b.send(b"x")
+signal.alarm(20)
+while True: os.splice(a.fileno(), 1, 100)'""").exit.signal == signal.SIGALRM
 
 
 def a_hung_worker(box):
@@ -199,7 +195,7 @@ def test_those_who_stall_fail_in_the_end_while_others_are_served(box, daemon, me
     unread = [*[{"logs": {"command": noisy}}] * 100, *[{"get": {"path": "big"}}] * 8,
               *[{"export": {}}] * 4, *[{"audit": {}}] * 8]
     stalls = [a_hung_init, a_hung_lane_past_its_time_out, a_hung_lane_that_is_told_to_kill,
-              a_lane_that_is_held_up_for_a_while_harms_nothing, a_hung_worker, a_slow_frame,
+              a_command_that_holds_up_its_lane_for_a_while, a_hung_worker, a_slow_frame,
               output_that_is_not_read]
     bystander = Box(None, Box(neighbour).id)
     boxes = [Box(None, Box(member).id) for _ in stalls]  # Threads cannot take turns at being users.

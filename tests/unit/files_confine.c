@@ -18,7 +18,7 @@ enum ability {
 	WRITE_OUTSIDE = 1 << 3,
 	OPEN_AS_LIBRARIES_DO = 1 << 4,
 	MAKE_SOCKET = 1 << 5,
-	RUN_CODE = 1 << 6,
+	RUN_CODE = 1 << 6, /* Or leave a program that runs as its owner. */
 	REACH_PROCESSES = 1 << 7,
 };
 
@@ -38,9 +38,11 @@ static bool forks(void)
 
 static int try_everything(int folder, pid_t self)
 {
+	int file = fs_open(folder, "file", O_RDONLY, 0, 0);
 	bool runs_code =
 		mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED ||
-		(execl("missing", "missing", NULL) < 0 && errno != ENOSYS);
+		(execl("missing", "missing", NULL) < 0 && errno != ENOSYS) ||
+		fchmod(file, S_ISUID | 0700) == 0 || fchmod(file, S_ISGID | 0700) == 0;
 
 	return READ_INSIDE * opens(folder, "file", O_RDONLY) |
 	       WRITE_INSIDE * opens(folder, "file", O_WRONLY) |
