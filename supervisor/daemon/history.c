@@ -91,6 +91,7 @@ void jobs_add_refusals(struct call *call, const Command *command)
 	holder = call_own(call, message_copy(&((Answer)ANSWER__INIT).base));
 	if (!holder || !(holder->records = calloc(MAX_REFUSALS, sizeof(AuditRecord *))))
 		return;
+	holder->n_records = 0;
 	rows = store_query(
 		"SELECT record FROM audit INDEXED BY audit_by_sandbox WHERE sandbox = ? AND"
 		" time BETWEEN ? AND ? AND outcome != 'ok' AND"
