@@ -134,17 +134,6 @@ int lasting_start(struct sandbox *sandbox, bool *ret_answered)
 	return 0;
 }
 
-void lasting_reset(struct sandbox *sandbox)
-{
-	keeper_stop(sandbox);
-	workers_stop(sandbox);
-	sandbox->record.blank = !sandbox->record.in_memory;
-	if (sandbox->record.blank)
-		must(record_update(sandbox, RECORD__STATE__LIVE), "record the sandbox");
-	(void)volume_release(sandbox);
-	lasting_mount(sandbox);
-}
-
 int lasting_freeze(struct sandbox *sandbox, const Freeze *freeze)
 {
 	const bool frozen = sandbox->init >= 0 && (freeze->paused || freeze->lease_ms);

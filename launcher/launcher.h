@@ -317,7 +317,6 @@ void lasting_mount(struct sandbox *sandbox);
 void lasting_hold(struct sandbox *sandbox, const char *tenant, const Hold *hold);
 int lasting_settle(struct sandbox *sandbox) must_check;
 int lasting_start(struct sandbox *sandbox, bool *ret_answered) must_check;
-void lasting_reset(struct sandbox *sandbox);
 int lasting_freeze(struct sandbox *sandbox, const Freeze *freeze) must_check;
 
 /* requests.c */

@@ -149,10 +149,17 @@ static int stop(struct sandbox *sandbox, struct exchange *exchange)
 	return 0;
 }
 
+/* The record says so first, since a crash can leave any part of either volume. */
 static int reset(struct sandbox *sandbox, struct exchange *exchange)
 {
 	(void)exchange;
-	lasting_reset(sandbox);
+	keeper_stop(sandbox);
+	workers_stop(sandbox);
+	sandbox->record.blank = !sandbox->record.in_memory;
+	if (sandbox->record.blank)
+		must(record_update(sandbox, RECORD__STATE__LIVE), "record the sandbox");
+	(void)volume_release(sandbox);
+	lasting_mount(sandbox);
 	return 0;
 }
 

@@ -251,6 +251,11 @@ def test_cubbyd_cannot_hold_up_a_keeper_with_what_it_was_lent(host):
     host.run().do(finish={})
 
 
+def test_an_open_file_is_refused_before_any_lock_is_taken(host, member, scratch):
+    with open(scratch / "file", "w") as file:
+        assert host.launch(member, [file.fileno()], reopen="0" * 16).refusal == "denied"
+
+
 def test_a_lent_folder_is_mounted_as_its_owner_said(host, member, folder):
     grant, = host.lend(member, folder).fds
     keeper = host.borrow(grant, target="/elsewhere", writable=True, path="/root", uid=0)
@@ -277,7 +282,9 @@ def test_a_grant_cannot_be_forged_or_rewritten(host, member, cubbyd, folder, scr
         os.write(fd, packed)
         os.fchown(fd, owner, owner)
         os.fchmod(fd, 0)
-        assert host.borrow(fd).refusal == "denied"
+        handle = os.open(f"/proc/self/fd/{fd}", os.O_PATH)
+        host.stack.callback(os.close, handle)
+        assert host.borrow(handle).refusal == "denied"
     assert host.create(loans=[loan]).refusal == "denied"
     path = f"/proc/self/fd/{lender.fds[0]}"
     for script in (f"echo >>{path}", f"chmod 600 {path}", f"echo >&{lender.fds[0]}"):
