@@ -174,7 +174,7 @@ int main(int argc, char **argv)
 		die(ERR_INVALID_ARGUMENT, "the launcher cannot read its request: %m");
 	/* Closing a file can wait for the caller's own filesystem, and later a lock may be held. */
 	for (size_t i = 0; i < fds.count; i++)
-		if (!(fcntl(fds.fd[i], F_GETFL) & (O_PATH | O_DIRECTORY)))
+		if (!(must(fcntl(fds.fd[i], F_GETFL), "examine a folder") & (O_PATH | O_DIRECTORY)))
 			die(ERR_DENIED, "the launcher takes folders and grants, and no open file");
 	if (policy_file_read(trust_open_policy(), &sandbox.plan.file, &err) < 0)
 		die(err.code, "%s", err.message);
