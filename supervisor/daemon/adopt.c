@@ -77,8 +77,8 @@ static bool all_sure(void)
 	const struct instance *instance;
 
 	TAILQ_FOREACH(instance, &registry, link)
-	if (instance->unsure)
-		return false;
+		if (instance->unsure)
+			return false;
 	return true;
 }
 

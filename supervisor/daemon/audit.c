@@ -5,7 +5,6 @@
 
 #define AUDIT_VERSION 1
 
-struct waiters audit_grown;
 int64_t audit_last_id;
 uint64_t audit_bytes_added;
 
@@ -17,7 +16,7 @@ static AuditRecord stamped(const AuditRecord *entry)
 
 	if (!copy.version) {
 		copy.version = AUDIT_VERSION;
-		copy.time_ns = clock_ns(CLOCK_REALTIME);
+		copy.time_ns = copy.time_ns ? copy.time_ns : clock_ns(CLOCK_REALTIME);
 		copy.source = "daemon";
 	}
 	return copy;
@@ -34,7 +33,6 @@ void audit_insert(const AuditRecord *given)
 				SQL_TEXT(entry.agent), SQL_TEXT(entry.operation),
 				SQL_TEXT(entry.outcome), SQL_MESSAGE(&entry)));
 	audit_bytes_added += audit_record__get_packed_size(&entry);
-	fiber_wake(&audit_grown);
 }
 
 /* What has happened cannot be undone for want of a record, so the admin is told instead. */

@@ -5,11 +5,10 @@
 
 /* audit.c */
 
-extern struct waiters audit_grown;
 extern int64_t audit_last_id;
 extern uint64_t audit_bytes_added;
 
-/* The first is part of a transaction, and the second is one. Both fill in the time. */
+/* The first is part of a transaction, and the second is one. Both fill in a missing time. */
 void audit_insert(const AuditRecord *entry);
 void audit_record(const AuditRecord *entry);
 
@@ -25,11 +24,18 @@ void audit_finish(struct call *call, const char *outcome);
 /* Turns the last daemon's intents into records. */
 int audit_recover(struct error *err) must_check;
 
+static inline int audit_no_record(const char *sandbox, struct error *err)
+{
+	return fail(err, ERR_NOT_FOUND,
+		    "there is no record of a sandbox \"%.80s\"; `cubby usage` lists yours",
+		    sandbox);
+}
+
 /* trails.c */
 
 int trails_start(void) must_check;
 
-/* Takes in all that the launcher has written so far: for one tenant, or with NULL for all. */
+/* Takes in all that the launcher has written so far: for one tenant, or with "" for all. */
 void trails_take_in(const char *tenant);
 
 /* The same, but only if that takes no waiting. */

@@ -1,5 +1,4 @@
-/* Reading the audit trail, a batch at a time and off the main thread, since a search may be long.
- */
+/* Reading the audit trail: in batches, and off the main thread, since a search may be long. */
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/store.h"
@@ -7,18 +6,22 @@
 #define MAX_BATCH 1000
 #define FOLLOW_MS 100
 
-/* Every statement has the same parameters. ?6 and ?7 are how far the reading has come. */
-#define FILTERS                                                     \
-	" (?1 = '' OR tenant = ?1) AND (?3 = '' OR agent = ?3) AND" \
-	" (?4 = '' OR operation = ?4) AND (?5 = '' OR outcome = ?5) AND time >= ?6 AND time <= ?8 AND id <= ?9"
-#define ANY_SANDBOX "SELECT record, time, id FROM audit INDEXED BY audit_by_time WHERE" FILTERS
-#define ONE_SANDBOX \
-	"SELECT record, time, id FROM audit INDEXED BY audit_by_sandbox WHERE sandbox = ?2 AND" FILTERS
+/*
+ * Every statement has the same parameters. ?6 and ?7 are how far the reading has come, and ?9 is
+ * where it ends. Each must mention ?10, though only BACKWARD needs it.
+ */
+#define SELECT "SELECT record, time, id FROM audit "
+#define FILTERS                                                          \
+	" (?1 = '' OR tenant = ?1) AND (?3 = '' OR agent = ?3) AND"      \
+	" (?4 = '' OR operation = ?4) AND (?5 = '' OR outcome = ?5) AND" \
+	" time >= ?6 AND time <= ?8 AND id <= ?9"
+#define ANY_SANDBOX SELECT "INDEXED BY audit_by_time WHERE" FILTERS
+#define ONE_SANDBOX SELECT "INDEXED BY audit_by_sandbox WHERE sandbox = ?2 AND" FILTERS
 #define ONWARD " AND (time > ?6 OR id > ?7) AND ?10 ORDER BY time, id"
 #define BACKWARD " ORDER BY time DESC, id DESC LIMIT 1 OFFSET ?10"
-#define NEWER                                                                                        \
-	"SELECT record, time, id FROM audit NOT INDEXED WHERE id > ?7 AND (?2 = '' OR sandbox = ?2)" \
-	" AND" FILTERS " AND ?10 ORDER BY id"
+#define NEWER                                                                        \
+	SELECT "NOT INDEXED WHERE id > ?7 AND (?2 = '' OR sandbox = ?2) AND" FILTERS \
+	       " AND ?10 ORDER BY id"
 
 struct search {
 	struct reader reader;
@@ -101,50 +104,58 @@ static int send_past(struct call *call, struct search *search, struct error *err
 	return 0;
 }
 
-static int follow(struct call *call, struct search *search, struct error *err)
+static int send_newer(struct call *call, struct search *search, struct error *err)
 {
-	for (;;) {
-		if (search->count == 0) {
-			search->id = search->last_id;
-			while (search->id == audit_last_id) {
-				if (call_wait(call, NULL, NO_EVENT, deadline_in(FOLLOW_MS), err) <
-				    0)
-					return -1;
-				trails_take_in(call->admin ? NULL : search->tenant);
-			}
-			search->last_id = audit_last_id;
-		}
+	search->id = search->last_id;
+	search->last_id = audit_last_id;
+	while (search->id < search->last_id) {
 		search->time_ns = search->wanted->since_ns;
-		if (next_batch(search, NEWER, 1, err) < 0 || call_check_client(call, err) < 0 ||
-		    (search->count > 0 && send_batch(call, search, err) < 0))
+		if (next_batch(search, NEWER, 1, err) < 0)
+			return -1;
+		if (search->count == 0)
+			break;
+		if (send_batch(call, search, err) < 0)
 			return -1;
 	}
+	return 0;
+}
+
+/* Until the client goes, or no longer belongs to the tenant. */
+static int follow(struct call *call, struct search *search, struct error *err)
+{
+	while (call_wait(call, NULL, NO_EVENT, deadline_in(FOLLOW_MS), err) == 0 &&
+	       dispatch_choose_tenant(call, err) == 0) {
+		trails_take_in(search->tenant);
+		if (send_newer(call, search, err) < 0)
+			break;
+	}
+	return -1;
+}
+
+/* One record tells whose it is, however many there are. */
+static bool has_records(const char *tenant, const char *sandbox)
+{
+	return store_number("SELECT ?1 IN ('', tenant) FROM audit WHERE sandbox = ?2 LIMIT 1",
+			    SQL_VALUES(SQL_TEXT(tenant), SQL_TEXT(sandbox)));
 }
 
 /* A sandbox's records outlive it, so an id that is not in use is only a filter. */
 int call_audit(struct call *call, struct error *err)
 {
-	const struct instance *named = registry_find(call, call->request->sandbox);
+	struct instance *named = registry_find(call, call->request->sandbox);
 	__attribute__((cleanup(search_done))) struct search search = {
 		.wanted = call->request->audit,
 		.tenant = call->admin ? "" : call->grants->tenant,
-		.sandbox = call->request->sandbox,
+		.sandbox = named ? named->view->id : call->request->sandbox,
 		.agent = call->request->agent,
 		.time_ns = call->request->audit->since_ns,
 	};
 
-	if (named) {
-		instance_enter((struct instance *)named, call, false);
-		search.sandbox = named->view->id;
-	}
-	trails_take_in(call->admin ? NULL : search.tenant);
-	if (!named && *search.sandbox &&
-	    !store_number(
-		    "SELECT 1 FROM audit INDEXED BY audit_by_sandbox WHERE sandbox = ?1 AND (?2 = '' OR tenant = ?2)",
-		    SQL_VALUES(SQL_TEXT(search.sandbox), SQL_TEXT(search.tenant))) &&
-	    !call->admin)
-		return fail(err, ERR_NOT_FOUND, "there is no record of a sandbox \"%.80s\"",
-			    search.sandbox);
+	if (named)
+		instance_enter(named, call, false);
+	trails_take_in(search.tenant);
+	if (!named && *search.sandbox && !has_records(search.tenant, search.sandbox))
+		return audit_no_record(search.sandbox, err);
 	search.last_id = audit_last_id;
 	if (send_past(call, &search, err) < 0)
 		return -1;

@@ -31,6 +31,9 @@ operation call_add_template, call_templates, call_remove_template, call_own_temp
 /* audit_query.c, usage.c */
 operation call_audit, call_usage;
 
+/* In dispatch.c. A call that may last for ever repeats it now and then. */
+int dispatch_choose_tenant(struct call *call, struct error *err) must_check;
+
 /* In export.c, for destroy. The instance is locked, and stays frozen unless this fails. */
 int export_before_destroy(struct call *call, const ExportCall *export, struct error *err)
 	must_check;

@@ -24,8 +24,8 @@ static struct account *account_of(uid_t uid)
 	struct account *account;
 
 	SLIST_FOREACH(account, &accounts, link)
-	if (account->uid == uid)
-		return account;
+		if (account->uid == uid)
+			return account;
 	account = calloc(1, sizeof *account);
 	if (account) {
 		account->uid = uid;

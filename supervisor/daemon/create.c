@@ -85,6 +85,7 @@ struct instance *create_instance(const char *tenant, Create *create, const struc
 	return instance_keep(instance);
 }
 
+/* A warm sandbox's life begins here. With `not_yet`, it is only given to the tenant. */
 static int hold(struct instance *instance, const char *tenant, bool not_yet, struct error *err)
 {
 	auto_message Reply *reply = NULL;
@@ -97,11 +98,24 @@ static int hold(struct instance *instance, const char *tenant, bool not_yet, str
 	request.hold = &hold;
 	if (keeping_ask(instance, &request, &reply, NULL, err) < 0)
 		return -1;
-	instance->unassigned = false;
 	instance->view->created_ns = reply->sandbox->created_ns;
-	instance->view->expires_ns =
-		instance->view->created_ns + (int64_t)instance->view->spec->lifetime_ms * NS_PER_MS;
 	return 0;
+}
+
+/* Hanging up would end it too, but a second try might then find its place still taken. */
+static void abandon(struct instance *instance)
+{
+	Request request = REQUEST__INIT;
+	Finish finish = FINISH__INIT;
+	struct error ignored;
+
+	instance->stored->acknowledged = false;
+	request.operation_case = REQUEST__OPERATION_FINISH;
+	request.finish = &finish;
+	lines_close(instance);
+	(void)!keeping_ask(instance, &request, NULL, NULL, &ignored);
+	keeping_disconnect(instance);
+	instance->abandoned = instance->unsure = true;
 }
 
 /* All of the sandbox's settings that the launcher has no use for. */
@@ -119,6 +133,7 @@ static int add_callers_settings(const struct call *call, struct instance *instan
 		stored->template_ = whole;
 		stored->own_template = true;
 	}
+	view->expires_ns = view->created_ns + (int64_t)view->spec->lifetime_ms * NS_PER_MS;
 	result |= set_text(&view->tenant, call->grants->tenant) |
 		  set_text(&view->shared, wanted->shared);
 	if (!*wanted->shared)
@@ -130,18 +145,14 @@ static int add_callers_settings(const struct call *call, struct instance *instan
 	for (size_t i = 0; i < stored->template_->n_variables; i++)
 		result |= add_name(&view->variables, &view->n_variables,
 				   stored->template_->variables[i]->name);
-	/* From the last, which wins; one that it overrides is left out. */
-	for (size_t i = wanted->n_variables; i-- > 0;) {
+	for (size_t i = 0; i < wanted->n_variables; i++) {
 		const char *given = wanted->variables[i];
-		size_t length = strcspn(given, "=");
-		bool overridden = false;
 
-		for (size_t j = 0; j < stored->n_variables; j++)
-			overridden |= strncmp(stored->variables[j], given, length + 1) == 0;
-		if (!overridden)
-			result |= add_name(&stored->variables, &stored->n_variables, given) |
-				  message_list_add(&view->variables, &view->n_variables, given,
-						   length);
+		/* The last value for a name wins, even if it repeats an earlier one. */
+		message_list_remove(stored->variables, &stored->n_variables, given);
+		result |= add_name(&stored->variables, &stored->n_variables, given) |
+			  message_list_add(&view->variables, &view->n_variables, given,
+					   strcspn(given, "="));
 	}
 	return result < 0 ? no_memory(err) : 0;
 }
@@ -153,6 +164,7 @@ static int import(struct call *call, struct instance *instance, struct error *er
 	FilesRequest request = FILES_REQUEST__INIT;
 	FilesUnpack unpack = FILES_UNPACK__INIT;
 	AuditRecord entry = call->entry;
+	Answer ready = ANSWER__INIT;
 	const FilesDone *done;
 
 	if (instance->covered)
@@ -167,11 +179,14 @@ static int import(struct call *call, struct instance *instance, struct error *er
 	request.unpack = &unpack;
 	request.excludes = wanted->excludes;
 	request.n_excludes = wanted->n_excludes;
-	if (lines_take(instance, true, &line, err) < 0)
+	/* A later merge goes by created_ns, so a client must not read its folder before that. */
+	if ((call->request->descriptors && call_send(call, &ready, NULL, err) < 0) ||
+	    lines_take(instance, true, &line, err) < 0)
 		return -1;
 	done = lines_upload(call, &line, &request,
 			    call->request->descriptors ? call->fds->fd[call->fds->count - 1] : -1,
 			    err);
+	entry.time_ns = 0;
 	entry.operation = "import";
 	entry.outcome = done ? "ok" : (char *)error_name(err->code);
 	entry.path = ".";
@@ -183,16 +198,13 @@ static int import(struct call *call, struct instance *instance, struct error *er
 static int establish(struct call *call, struct instance *instance, struct error *err)
 {
 	const bool importing = call->request->create->import;
-	const char *tenant = call->grants->tenant;
 
-	if (importing) {
-		if (hold(instance, tenant, true, err) < 0 || import(call, instance, err) < 0)
-			return -1;
-		lines_close(
-			instance); /* The keeper starts the next only once its record is flushed. */
-	}
-	if (instance_save(instance, err) < 0 || registry_add(instance, err) < 0 ||
-	    hold(instance, tenant, false, err) < 0)
+	if (importing && import(call, instance, err) < 0)
+		return -1;
+	/* The keeper starts the next worker only once its record is flushed. */
+	lines_close(instance);
+	if (call_check_client(call, err) < 0 || instance_save(instance, err) < 0 ||
+	    registry_add(instance, err) < 0 || hold(instance, call->grants->tenant, false, err) < 0)
 		return -1;
 	instance->used_at = instance->measured_at = deadline_in(0);
 	instance->stored->acknowledged = true;
@@ -211,26 +223,21 @@ static int set_up(struct call *call, struct instance *instance, const Template *
 {
 	auto_locked struct instance *locked = instance;
 	auto_variables struct variables tried = { 0 };
-	const CreateCall *wanted = call->request->create;
 	Sandbox *view = instance->view;
 
-	instance->lock.held = true;
+	fiber_lock(&instance->lock);
 	if (add_callers_settings(call, instance, own, err) < 0)
 		return -1;
-	instance_leave(call);
 	instance_enter(instance, call, true);
+	call->entry.time_ns = view->created_ns; /* Ahead of its import. */
 	call->entry.spec = view->spec->name;
 	call->entry.environment = view->environment->name;
 	call->entry.mounts = view->mounts;
 	call->entry.n_mounts = view->n_mounts;
-	if (jobs_variables(instance, wanted->variables, wanted->n_variables, &tried, err) < 0) {
-		instance->unassigned = false;
-	} else if (establish(call, instance, err) == 0) {
+	if (jobs_variables(instance, NULL, 0, &tried, err) == 0 &&
+	    establish(call, instance, err) == 0)
 		return 0;
-	}
-	instance->stored->acknowledged = false;
-	instance->abandoned = instance->unsure = true;
-	keeping_disconnect(instance);
+	abandon(instance);
 	return -1;
 }
 
@@ -271,10 +278,9 @@ static int create_warm(struct call *call, const char *template, struct error *er
 	    !grants_include(call->grants, GRANT_TEMPLATE, template) ||
 	    !(instance = pool_take(call->client->survey, template)))
 		return 1;
-	instance->unassigned = true;
-	if (set_up(call, instance, NULL, err) == 0)
-		return 0;
-	if (!instance->unassigned || err->code == ERR_LIMIT_REACHED)
+	if (hold(instance, call->grants->tenant, true, err) == 0)
+		return set_up(call, instance, NULL, err);
+	if (err->code == ERR_LIMIT_REACHED)
 		return -1;
 	if (err->code == ERR_INVALID_STATE)
 		pool_empty(template);
@@ -308,26 +314,39 @@ static bool is_claimed(const struct call *call)
 	const struct claim *claim;
 
 	LIST_FOREACH(claim, &claims, link)
-	if (streq(claim->call->grants->tenant, call->grants->tenant) &&
-	    (same_key(claim->call->request->agent, call->request->agent) ||
-	     same_key(claim->call->request->create->shared, call->request->create->shared)))
-		return true;
+		if (streq(claim->call->grants->tenant, call->grants->tenant) &&
+		    (same_key(claim->call->request->agent, call->request->agent) ||
+		     same_key(claim->call->request->create->shared, call->request->create->shared)))
+			return true;
 	return false;
 }
 
-int call_create(struct call *call, struct error *err)
+/* Its variables stay in memory, and are stored again with each change of state. */
+static int check(const CreateCall *wanted, struct error *err)
 {
-	const CreateCall *wanted = call->request->create;
 	const char *name = wanted->shared;
-	struct claim claim = { call };
-	struct instance *existing;
-	int result;
+	size_t size = 0;
 
 	if (*name && (!rule_name_ok(name) ||
 		      (strlen(name) == ID_LENGTH && !name[strspn(name, "0123456789abcdef")])))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a shared instance's name is " NAME_RULE ", and unlike an id");
-	if (jobs_check_variables(wanted->variables, wanted->n_variables, err) < 0)
+	for (size_t i = 0; i < wanted->n_variables; i++)
+		size += strlen(wanted->variables[i]) + 1;
+	if (size > VARIABLES_MAX_SIZE)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "a sandbox's variables take at most 256 KiB; pass the rest as files");
+	return jobs_check_variables(wanted->variables, wanted->n_variables, err);
+}
+
+int call_create(struct call *call, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	struct claim claim = { call };
+	struct instance *existing;
+	int result;
+
+	if (check(wanted, err) < 0)
 		return -1;
 	while (is_claimed(call))
 		if (call_wait(call, &claim_ended, NO_EVENT, NO_DEADLINE, err) < 0)

@@ -1,5 +1,4 @@
-/* From a frame to an operation: whose it is, on which sandbox, and its record in the audit trail.
- */
+/* From a frame to an operation: whose it is, on which sandbox, and its audit record. */
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
@@ -61,7 +60,7 @@ static const struct route {
 };
 
 /* Against the policy in force, so that a grant that is withdrawn ends on open connections too. */
-static int choose_tenant(struct call *call, struct error *err)
+int dispatch_choose_tenant(struct call *call, struct error *err)
 {
 	struct client *client = call->client;
 	const char *name = call->request->tenant;
@@ -110,7 +109,7 @@ static int run(const struct route *route, struct call *call, struct error *err)
 	if (!route->run)
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "the call names no operation that this daemon knows");
-	if (choose_tenant(call, err) < 0)
+	if (dispatch_choose_tenant(call, err) < 0)
 		return -1;
 	if (!agent_ok(request->agent))
 		return fail(err, ERR_INVALID_ARGUMENT,
@@ -153,7 +152,7 @@ void dispatch_call(struct client *client, struct received *received)
 	} else if ((route->flags & SHOWS) && call.instance) {
 		call.answer.sandbox = instance_view(call.instance);
 	}
-	audit_finish(&call, call.answer.failure ? failure.code : "ok");
+	audit_finish(&call, call.answer.failure ? call.answer.failure->code : "ok");
 	(void)client_send(client, &call.answer, NULL, &later);
 	instance_leave(&call);
 	for (size_t i = 0; i < ARRAY_LEN(call.owned); i++)

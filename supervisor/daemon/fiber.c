@@ -162,7 +162,7 @@ void fiber_wake(struct waiters *waiters)
 	struct fiber *fiber;
 
 	LIST_FOREACH(fiber, waiters, link)
-	event_active(&fiber->alarm, EV_TIMEOUT, 0);
+		event_active(&fiber->alarm, EV_TIMEOUT, 0);
 }
 
 void fiber_sleep(int64_t ms)

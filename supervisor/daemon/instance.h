@@ -41,7 +41,6 @@ struct instance {
 	bool unsure;	     /* What the keeper holds must be found out again. */
 	bool untidy;	     /* A keeper died, and a launcher must clear up. */
 	bool abandoned;	     /* It was never fully created or destroyed. */
-	bool unassigned;     /* It is warm, and the launcher has yet to give it away. */
 	bool covered, frozen;
 	unsigned starts, exports;
 
@@ -159,7 +158,7 @@ int pool_start(void) must_check;
 /* A running sandbox that nobody has used, made under this survey; or NULL. */
 struct instance *pool_take(const struct survey *survey, const char *template);
 
-/* When one turns out to be stale, so are the others. */
+/* When one turns out to be stale, so are the others. NULL is for every template. */
 void pool_empty(const char *template);
 
 /* create.c */

@@ -37,6 +37,7 @@ static int change(struct call *call, const Rules *spec, struct error *err)
 		return fail(err, ERR_INVALID_ARGUMENT, "these rules take over 200 KiB; use fewer");
 	if (wanted && !(written = message_copy(&wanted->base)))
 		return no_memory(err);
+	instance->used_at = deadline_in(0); /* Only asking does not keep it from idling. */
 	call->entry.reason = wanted ? "narrowed" : "the spec's rules";
 	if (audit_intend(call, err) < 0)
 		return -1;

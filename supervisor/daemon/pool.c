@@ -27,8 +27,7 @@ struct instance *pool_take(const struct survey *survey, const char *template)
 {
 	struct instance *instance;
 
-	TAILQ_FOREACH(instance, &pool, link)
-	{
+	TAILQ_FOREACH(instance, &pool, link) {
 		if (survey != made_under || instance->unsure ||
 		    !streq(instance->view->template_, template))
 			continue;
@@ -40,20 +39,22 @@ struct instance *pool_take(const struct survey *survey, const char *template)
 	return NULL;
 }
 
-/* With NULL, only those that are dead or old. */
-static void discard_all(const char *template)
+void pool_empty(const char *template)
 {
 	for (struct instance *instance = TAILQ_FIRST(&pool), *next; instance; instance = next) {
 		next = TAILQ_NEXT(instance, link);
-		if (instance->unsure || deadline_left_ms(instance->used_at + MAX_AGE_MS) == 0 ||
-		    (template && (!*template || streq(instance->view->template_, template))))
+		if (!template || streq(instance->view->template_, template))
 			discard(instance);
 	}
 }
 
-void pool_empty(const char *template)
+static void discard_dead_and_old(void)
 {
-	discard_all(template);
+	for (struct instance *instance = TAILQ_FIRST(&pool), *next; instance; instance = next) {
+		next = TAILQ_NEXT(instance, link);
+		if (instance->unsure || deadline_left_ms(instance->used_at + MAX_AGE_MS) == 0)
+			discard(instance);
+	}
 }
 
 static int add_one(const Template *template, struct error *err)
@@ -67,7 +68,8 @@ static int add_one(const Template *template, struct error *err)
 	if (!instance || states_start(instance, err) < 0)
 		return -1;
 	lanes_prepare(instance);
-	TAILQ_INSERT_TAIL(&pool, instance_keep(instance), link);
+	TAILQ_INSERT_TAIL(&pool, instance, link);
+	(void)instance_keep(instance);
 	return 0;
 }
 
@@ -77,7 +79,7 @@ static unsigned count_ready(const Template *template)
 	unsigned ready = 0;
 
 	TAILQ_FOREACH(instance, &pool, link)
-	ready += streq(instance->view->template_, template->name);
+		ready += streq(instance->view->template_, template->name);
 	return ready;
 }
 
@@ -117,7 +119,9 @@ static void keep_filled(void *unused)
 	for ((void)unused;;) {
 		struct survey *survey = survey_take(&ignored);
 
-		discard_all(survey == made_under ? NULL : "");
+		if (survey != made_under)
+			pool_empty(NULL);
+		discard_dead_and_old();
 		survey_drop(&made_under);
 		made_under = survey;
 		(void)fiber_wait(&taken, NULL, 0,

@@ -29,7 +29,8 @@ int registry_add(struct instance *instance, struct error *err)
 
 	if (!tsearch(instance, &by_id, compare_ids))
 		return no_memory(err);
-	TAILQ_INSERT_TAIL(&registry, instance_keep(instance), link);
+	TAILQ_INSERT_TAIL(&registry, instance, link);
+	(void)instance_keep(instance);
 	n_registered++;
 	if ((*instance->view->shared && !(named = tsearch(instance, &by_name, compare_names))) ||
 	    tender_start(instance) < 0) {
@@ -93,8 +94,8 @@ int registry_each(struct call *call, int (*visit)(struct call *, struct instance
 	if (!list)
 		return no_memory(err);
 	TAILQ_FOREACH(instance, &registry, link)
-	if (registry_shows(call, instance))
-		list[count++] = instance_keep(instance);
+		if (registry_shows(call, instance))
+			list[count++] = instance_keep(instance);
 	for (size_t i = 0; i < count; i++) {
 		if (i % 64 == 63)
 			fiber_sleep(0);

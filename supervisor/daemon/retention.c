@@ -3,6 +3,7 @@
 #include "supervisor/daemon/store.h"
 #include "supervisor/daemon/usage.h"
 
+#include <search.h>
 #include <sys/param.h>
 
 #define LOOK_MS 1000
@@ -10,40 +11,61 @@
 #define SLACK 16 /* It looks again once this fraction of either limit has been added. */
 #define BATCH 200
 
+/* A tenant's records, and the times of those that must go: none if to_ns is 0. */
 struct cut {
 	char tenant[NAME_MAX_LENGTH + 1];
+	uint64_t size;
 	int64_t from_ns, to_ns;
+	SLIST_ENTRY(cut) link;
 };
 
 struct cuts {
 	const Policy *policy;
-	struct cut *list;
-	size_t count;
+	void *by_tenant;
+	SLIST_HEAD(, cut) list;
 };
 
+static int compare_cuts(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static struct cut *cut_of(struct cuts *cuts, const char *tenant)
+{
+	struct cut **found = tfind(tenant, &cuts->by_tenant, compare_cuts), *cut;
+
+	if (found)
+		return *found;
+	cut = calloc(1, sizeof *cut);
+	if (cut)
+		(void)strncat(cut->tenant, tenant, NAME_MAX_LENGTH);
+	if (!cut || !tsearch(cut, &cuts->by_tenant, compare_cuts)) {
+		free(cut);
+		return NULL;
+	}
+	SLIST_INSERT_HEAD(&cuts->list, cut, link);
+	return cut;
+}
+
+/* In one pass, newest first. SQL would sort, and that needs room on a disk that may be full. */
 static void find_cuts(void *context)
 {
 	struct cuts *cuts = context;
+	const int64_t oldest_ns =
+		clock_ns(CLOCK_REALTIME) - (int64_t)cuts->policy->audit_retention_ms * NS_PER_MS;
 	struct reader reader = { 0 };
 	sqlite3_stmt *rows = store_read_apart(
-		&reader,
-		"SELECT tenant, min(time), max(time) FROM (SELECT tenant, time, sum(length(record)) OVER"
-		" (PARTITION BY tenant ORDER BY time DESC) AS total FROM audit)"
-		" WHERE total > ? OR time < ? GROUP BY tenant",
-		SQL_VALUES(SQL_NUMBER(cuts->policy->audit_size),
-			   SQL_NUMBER(clock_ns(CLOCK_REALTIME) -
-				      (int64_t)cuts->policy->audit_retention_ms * NS_PER_MS)));
+		&reader, "SELECT tenant, time, length(record) FROM audit ORDER BY time DESC", NULL);
+	struct cut *cut;
 
-	while (store_next(rows)) {
-		struct cut *list = reallocarray(cuts->list, cuts->count + 1, sizeof *list);
+	while (store_next(rows) && (cut = cut_of(cuts, store_text(rows, 0)))) {
+		const int64_t time_ns = sqlite3_column_int64(rows, 1);
 
-		if (!list)
-			break;
-		cuts->list = list;
-		list += cuts->count++;
-		*list = (struct cut){ "", sqlite3_column_int64(rows, 1),
-				      sqlite3_column_int64(rows, 2) };
-		(void)strncat(list->tenant, store_text(rows, 0), NAME_MAX_LENGTH);
+		cut->size += (uint64_t)sqlite3_column_int64(rows, 2);
+		if (cut->size <= cuts->policy->audit_size && time_ns >= oldest_ns)
+			continue;
+		cut->from_ns = time_ns;
+		cut->to_ns = MAX(cut->to_ns, time_ns);
 	}
 	store_reader_done(&reader);
 }
@@ -67,7 +89,19 @@ static void cut_back(const struct cut *cut)
 			return;
 		from_ns = to_ns + 1;
 	}
-	usage_fold(cut->tenant, cut->to_ns);
+	usage_fold(cut->tenant);
+}
+
+static void trim(const Policy *policy)
+{
+	struct cuts cuts = { policy };
+	const struct cut *cut;
+
+	fiber_offload(find_cuts, &cuts);
+	SLIST_FOREACH(cut, &cuts.list, link)
+		if (cut->to_ns)
+			cut_back(cut);
+	tdestroy(cuts.by_tenant, free);
 }
 
 static void keep_trimming(void *unused)
@@ -78,18 +112,14 @@ static void keep_trimming(void *unused)
 
 	for ((void)unused;; fiber_sleep(LOOK_MS)) {
 		auto_survey struct survey *survey = survey_take(&ignored);
-		struct cuts cuts = { survey ? survey->policy : NULL };
 
 		if (!survey || (survey == last && deadline_left_ms(due) > 0 &&
-				audit_bytes_added < cuts.policy->audit_size / SLACK))
+				audit_bytes_added < survey->policy->audit_size / SLACK))
 			continue;
 		audit_bytes_added = 0;
-		fiber_offload(find_cuts, &cuts);
-		for (size_t i = 0; i < cuts.count; i++)
-			cut_back(&cuts.list[i]);
-		free(cuts.list);
+		trim(survey->policy);
 		due = deadline_in(
-			(int64_t)MIN(cuts.policy->audit_retention_ms / SLACK, MAX_INTERVAL_MS));
+			(int64_t)MIN(survey->policy->audit_retention_ms / SLACK, MAX_INTERVAL_MS));
 		survey_drop(&last);
 		last = survey;
 		survey = NULL;

@@ -52,9 +52,24 @@ static int differs(const struct instance *instance, const char *what, const char
 		name);
 }
 
+static int check_variables(const struct instance *instance, const CreateCall *wanted,
+			   struct error *err)
+{
+	auto_variables struct variables present = { 0 }, asked = { 0 };
+
+	if (jobs_check_variables(wanted->variables, wanted->n_variables, err) < 0 ||
+	    jobs_variables(instance, NULL, 0, &present, err) < 0 ||
+	    jobs_variables(instance, wanted->variables, wanted->n_variables, &asked, err) < 0)
+		return -1;
+	for (size_t i = 0; i < asked.count; i++)
+		if (!message_list_has(present.list, present.count, asked.list[i]))
+			return differs(instance, "value given for", asked.list[i],
+				       (int)strcspn(asked.list[i], "="), err);
+	return 0;
+}
+
 static int check_same(const struct instance *instance, const CreateCall *wanted, struct error *err)
 {
-	auto_variables struct variables present = { 0 };
 	const Sandbox *view = instance->view;
 
 	if (*wanted->template_ && !streq(wanted->template_, view->template_))
@@ -69,14 +84,7 @@ static int check_same(const struct instance *instance, const CreateCall *wanted,
 	for (size_t i = 0; i < wanted->n_loans; i++)
 		if (!has_loan(instance->stored, wanted->loans[i]))
 			return differs(instance, "mount at", wanted->loans[i]->target, 300, err);
-	if (jobs_check_variables(wanted->variables, wanted->n_variables, err) < 0 ||
-	    jobs_variables(instance, NULL, 0, &present, err) < 0)
-		return -1;
-	for (size_t i = 0; i < wanted->n_variables; i++)
-		if (!message_list_has(present.list, present.count, wanted->variables[i]))
-			return differs(instance, "value given for", wanted->variables[i],
-				       (int)strcspn(wanted->variables[i], "="), err);
-	return 0;
+	return check_variables(instance, wanted, err);
 }
 
 static int attach(struct instance *instance, const char *agent, struct error *err)

@@ -27,7 +27,7 @@ static const char schema[] =
 	"CREATE INDEX audit_by_sandbox ON audit (sandbox, time);"
 	"CREATE TABLE intents (id INTEGER PRIMARY KEY, record BLOB);"
 	"CREATE TABLE trails (tenant TEXT, began INTEGER, taken INTEGER, PRIMARY KEY (tenant, began));"
-	"CREATE TABLE usage (tenant TEXT, sandbox TEXT, since INTEGER, updated INTEGER, run INTEGER,"
+	"CREATE TABLE usage (tenant TEXT, sandbox TEXT, since INTEGER, run INTEGER,"
 	" cpu INTEGER, peak INTEGER, disk INTEGER, sent INTEGER, received INTEGER,"
 	" PRIMARY KEY (tenant, sandbox, since)) WITHOUT ROWID;"
 	"PRAGMA user_version = 1;"

@@ -7,8 +7,9 @@
 #include <stdio.h>
 
 #define TEMPLATE_FORMAT 1
-#define MAX_TEMPLATE (512 * KIB)
-#define MAX_TEMPLATES 1000 /* For each tenant. */
+#define MAX_TEMPLATE (900 * KIB) /* What fits in a request to the launcher. */
+#define MAX_VARIABLES 1024	 /* Each command compares every name with every other. */
+#define MAX_TEMPLATES 1000	 /* For each tenant. */
 #define STAGED ".new"
 
 static struct lock changing;
@@ -38,9 +39,9 @@ int templates_load(const char *tenant, const char *name, OwnTemplate **ret, stru
 		    name);
 }
 
-struct saving {
-	const char *tenant;
-	const OwnTemplate *own;
+struct change {
+	const char *tenant, *name;
+	const OwnTemplate *own; /* NULL to remove it. */
 	int result;
 	struct error *err;
 };
@@ -64,77 +65,102 @@ static int make_folder(const char *tenant)
 	return open_folder(tenant);
 }
 
-static void save(void *context)
+static int save(const char *tenant, const OwnTemplate *own, struct error *err)
 {
-	struct saving *saving = context;
-	const char *name = saving->own->template_->name;
-	auto_close int folder = make_folder(saving->tenant), fd = -1;
+	const char *name = own->template_->name;
+	auto_close int folder = make_folder(tenant), fd = -1;
 	size_t size = 0;
-	auto_free uint8_t *frame = frame_pack(&saving->own->base, &size);
+	auto_free uint8_t *frame = frame_pack(&own->base, &size);
 
-	if (count_others(folder, name) >= MAX_TEMPLATES) {
-		saving->result = fail(saving->err, ERR_LIMIT_REACHED,
-				      "a tenant may have %d templates; remove one", MAX_TEMPLATES);
-		return;
-	}
+	if (count_others(folder, name) >= MAX_TEMPLATES)
+		return fail(err, ERR_LIMIT_REACHED, "a tenant may have %d templates; remove one",
+			    MAX_TEMPLATES);
 	fd = fs_open_beneath(folder, STAGED, O_WRONLY | O_CREAT | O_TRUNC, 0600);
 	if (!frame || fd < 0 || fs_write_all(fd, frame + FRAME_HEADER, size - FRAME_HEADER) < 0 ||
 	    fsync(fd) < 0 || renameat(folder, STAGED, folder, name) < 0 || fsync(folder) < 0)
-		saving->result = fail(saving->err, ERR_UNAVAILABLE,
-				      "cannot store the template: %m; try again");
+		return fail(err, ERR_UNAVAILABLE, "cannot store the template: %m; try again");
+	return 0;
+}
+
+static int erase(const char *tenant, const char *name, struct error *err)
+{
+	auto_close int folder = open_folder(tenant);
+
+	if (folder >= 0 && unlinkat(folder, name, 0) == 0 && fsync(folder) == 0)
+		return 0;
+	if (errno != ENOENT)
+		return fail(err, ERR_UNAVAILABLE, "cannot remove the template: %m; try again");
+	return fail(err, ERR_NOT_FOUND, "you have no template %s; `cubby template ls` lists them",
+		    name);
+}
+
+static void change_on_disk(void *context)
+{
+	struct change *change = context;
+
+	change->result = change->own ? save(change->tenant, change->own, change->err)
+				     : erase(change->tenant, change->name, change->err);
+}
+
+static int apply(struct change change)
+{
+	fiber_lock(&changing);
+	fiber_offload(change_on_disk, &change);
+	fiber_unlock(&changing);
+	return change.result;
+}
+
+static bool is_admins(const struct call *call, const char *name)
+{
+	return policy_find(call->policy, templates, name) &&
+	       grants_include(call->grants, GRANT_TEMPLATE, name);
 }
 
 /* One that exists is replaced. Sandboxes keep the settings that they were created with. */
 int call_add_template(struct call *call, struct error *err)
 {
 	OwnTemplate own = OWN_TEMPLATE__INIT;
-	struct saving saving = { call->grants->tenant, &own, 0, err };
 	const char *name = call->request->add_template->name;
 
 	own.version = TEMPLATE_FORMAT;
 	own.template_ = call->request->add_template;
 	call->entry.template_ = rule_name_ok(name) ? own.template_->name : "";
-	if (own_template__get_packed_size(&own) > MAX_TEMPLATE)
-		return fail(err, ERR_INVALID_ARGUMENT, "a template takes at most 512 KiB");
+	if (own_template__get_packed_size(&own) > MAX_TEMPLATE ||
+	    own.template_->n_variables > MAX_VARIABLES)
+		return fail(
+			err, ERR_INVALID_ARGUMENT,
+			"a template has at most %d variables, and takes at most 900 KiB; shorten it",
+			MAX_VARIABLES);
 	if (grants_check_template(call->policy, call->grants, own.template_, err) < 0)
 		return -1;
-	if (policy_find(call->policy, templates, name) &&
-	    grants_include(call->grants, GRANT_TEMPLATE, name))
+	if (is_admins(call, name))
 		return fail(err, ERR_IN_USE, "the admin has a template %s; choose another name",
 			    name);
 	if (audit_intend(call, err) < 0)
 		return -1;
-	fiber_lock(&changing);
-	fiber_offload(save, &saving);
-	fiber_unlock(&changing);
-	return saving.result;
+	return apply((struct change){ call->grants->tenant, name, &own, 0, err });
 }
 
 int call_remove_template(struct call *call, struct error *err)
 {
 	const char *name = call->request->remove_template, *tenant = call->grants->tenant;
-	auto_close int folder = open_folder(tenant);
 	const struct instance *instance;
 
 	if (!rule_name_ok(name))
 		return fail(err, ERR_INVALID_ARGUMENT, "a template's name is " NAME_RULE);
 	call->entry.template_ = call->request->remove_template;
 	TAILQ_FOREACH(instance, &registry, link)
-	if (instance->stored->own_template && streq(instance->view->tenant, tenant) &&
-	    streq(instance->view->template_, name) && instance_is_live(instance))
-		return fail(err, ERR_IN_USE,
-			    "sandbox %s was made from the template %s; destroy it first",
-			    instance->view->id, name);
-	(void)!audit_intend(call, err);
-	if (folder >= 0 && unlinkat(folder, name, 0) == 0)
+		if (instance->stored->own_template && streq(instance->view->tenant, tenant) &&
+		    streq(instance->view->template_, name) && instance_is_live(instance))
+			return fail(err, ERR_IN_USE,
+				    "sandbox %s was made from the template %s; destroy it first",
+				    instance->view->id, name);
+	(void)!audit_intend(call, err); /* A full disk must not prevent making room. */
+	if (apply((struct change){ tenant, name, NULL, 0, err }) == 0)
 		return 0;
-	if (errno != ENOENT)
-		return fail(err, ERR_UNAVAILABLE, "cannot remove the template: %m; try again");
-	if (policy_find(call->policy, templates, name) &&
-	    grants_include(call->grants, GRANT_TEMPLATE, name))
+	if (err->code == ERR_NOT_FOUND && is_admins(call, name))
 		return fail(err, ERR_DENIED, "the template %s is the admin's, in the policy", name);
-	return fail(err, ERR_NOT_FOUND, "you have no template %s; `cubby template ls` lists them",
-		    name);
+	return -1;
 }
 
 static int send_one(struct call *call, Template *template, const char *tenant, struct error *err)

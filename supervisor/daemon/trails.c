@@ -11,7 +11,7 @@
 #include <search.h>
 
 #define LOOK_MS 1000
-#define BATCH 200
+#define BATCH_BYTES (32 * KIB) /* About 200 ordinary records. */
 
 /* What a tenant's log was like when it had last been read to its end. */
 struct memo {
@@ -32,28 +32,33 @@ static void close_file(FILE **file)
 static void take_record(const AuditRecord *record)
 {
 	const bool from_launcher = streq(record->source, "launcher");
+	/* Of what the daemon asked for, it has its own records, which also say for whom. */
+	const bool repeated = from_launcher && record->uid == getuid() && !*record->destination;
 
 	if (from_launcher && record->usage)
 		usage_store(record->tenant, record->sandbox, record->usage);
-	/* The daemon's own records of these also say who asked. */
-	else if (!from_launcher || record->uid != getuid() || *record->destination)
+	else if (!repeated)
 		audit_insert(record);
 }
 
 /* Returns whether there may be more, or -1. */
 static int take_batch(FILE *log, const char *tenant, int64_t began)
 {
+	const off_t limit = ftello(log) + (off_t)BATCH_BYTES;
 	struct error ignored;
-	int count = 0;
+	bool more = true;
 
 	store_begin();
-	for (AuditRecord *record; count < BATCH && (record = trail_next(log)); count++) {
-		take_record(record);
-		frame_message_free(&record);
+	while (more && ftello(log) < limit) {
+		auto_message AuditRecord *record = trail_next(log);
+
+		more = record != NULL;
+		if (more)
+			take_record(record);
 	}
 	store_change("INSERT INTO trails VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET taken = ?3",
 		     SQL_VALUES(SQL_TEXT(tenant), SQL_NUMBER(began), SQL_NUMBER(ftello(log))));
-	return store_commit(&ignored) < 0 ? -1 : count == BATCH;
+	return store_commit(&ignored) < 0 ? -1 : more;
 }
 
 /* A file is known by the time of its first record, since rotation changes its name. */
@@ -145,12 +150,12 @@ static void take_in(const char *tenant, bool may_wait)
 {
 	struct error ignored;
 	auto_survey struct survey *survey = survey_take(&ignored);
-	auto_closedir DIR *dir = survey && !tenant ? fs_list(survey->trails) : NULL;
+	auto_closedir DIR *dir = survey && !*tenant ? fs_list(survey->trails) : NULL;
 
 	if (!survey || (reading.held && !may_wait))
 		return;
 	fiber_lock(&reading);
-	if (tenant)
+	if (*tenant)
 		take_tenant(survey->trails, tenant, may_wait);
 	for (struct dirent *entry; dir && (entry = fs_next(dir));) {
 		char *dot = strrchr(entry->d_name, '.');
@@ -177,7 +182,7 @@ void trails_take_in_now(const char *tenant)
 static void keep_taking_in(void *unused)
 {
 	for ((void)unused;; fiber_sleep(LOOK_MS))
-		trails_take_in(NULL);
+		trails_take_in("");
 }
 
 int trails_start(void)

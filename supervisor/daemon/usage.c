@@ -11,16 +11,15 @@
 /* A keeper that has not mounted the volume does not know how full it is. */
 void usage_store(const char *tenant, const char *sandbox, const Usage *usage)
 {
-	store_change(
-		"INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)"
-		" ON CONFLICT DO UPDATE SET updated = ?4, run = max(run, ?5), cpu = max(cpu, ?6),"
-		" peak = max(peak, ?7), disk = iif(?8 AND ?5 >= run, ?8, disk), sent = max(sent, ?9),"
-		" received = max(received, ?10)",
-		SQL_VALUES(SQL_TEXT(tenant), SQL_TEXT(sandbox), SQL_NUMBER(usage->since_ns),
-			   SQL_NUMBER(clock_ns(CLOCK_REALTIME)), SQL_NUMBER(usage->run_us),
-			   SQL_NUMBER(usage->cpu_us), SQL_NUMBER(usage->peak_memory),
-			   SQL_NUMBER(usage->disk), SQL_NUMBER(usage->sent & (UINT64_MAX >> 12)),
-			   SQL_NUMBER(usage->received & (UINT64_MAX >> 12))));
+	store_change("INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)"
+		     " ON CONFLICT DO UPDATE SET run = max(run, ?4), cpu = max(cpu, ?5),"
+		     " peak = max(peak, ?6), disk = iif(?7 AND ?4 >= run, ?7, disk),"
+		     " sent = max(sent, ?8), received = max(received, ?9)",
+		     SQL_VALUES(SQL_TEXT(tenant), SQL_TEXT(sandbox), SQL_NUMBER(usage->since_ns),
+				SQL_NUMBER(usage->run_us), SQL_NUMBER(usage->cpu_us),
+				SQL_NUMBER(usage->peak_memory), SQL_NUMBER(usage->disk),
+				SQL_NUMBER(usage->sent & (UINT64_MAX >> 12)),
+				SQL_NUMBER(usage->received & (UINT64_MAX >> 12))));
 }
 
 int usage_update(struct instance *instance, struct error *err)
@@ -40,24 +39,26 @@ int usage_update(struct instance *instance, struct error *err)
 	return store_commit(err);
 }
 
-#define FOLDED                                                                               \
-	" FROM usage WHERE tenant = ?1 AND sandbox > ?2 AND sandbox <= ?3 AND updated <= ?4" \
+#define FOLDED                                                                \
+	" FROM usage WHERE tenant = ?1 AND sandbox > ?2 AND sandbox <= ?3"    \
+	" AND NOT EXISTS (SELECT 1 FROM audit WHERE sandbox = usage.sandbox)" \
 	" AND sandbox NOT IN (SELECT id FROM sandboxes)"
 
 /* By ranges of ids, which are random hexadecimal, so that no step is long. */
-void usage_fold(const char *tenant, int64_t until_ns)
+void usage_fold(const char *tenant)
 {
 	char from[3] = "", to[3];
 	struct error ignored;
 
+	trails_take_in(tenant); /* Last figures that came after the folding would count twice. */
 	for (unsigned step = 1; step <= 256; step++, fiber_sleep(0)) {
-		const struct value *range = SQL_VALUES(SQL_TEXT(tenant), SQL_TEXT(from),
-						       SQL_TEXT(to), SQL_NUMBER(until_ns));
+		const struct value *range =
+			SQL_VALUES(SQL_TEXT(tenant), SQL_TEXT(from), SQL_TEXT(to));
 
 		(void)snprintf(to, sizeof to, step < 256 ? "%02x" : "z", step & 0xff);
 		store_begin();
 		store_change(
-			"INSERT INTO usage SELECT ?1, '', 0, 0, sum(run), sum(cpu), max(peak), 0,"
+			"INSERT INTO usage SELECT ?1, '', 0, sum(run), sum(cpu), max(peak), 0,"
 			" sum(sent), sum(received)" FOLDED " GROUP BY tenant"
 			" ON CONFLICT DO UPDATE SET run = run + excluded.run, cpu = cpu + excluded.cpu,"
 			" peak = max(peak, excluded.peak), sent = sent + excluded.sent,"
@@ -77,8 +78,8 @@ struct row {
 struct listing {
 	struct reader reader;
 	const char *tenant, *sandbox; /* Empty for all. */
-	struct row last, total, rows[BATCH];
-	size_t count;
+	struct row from, total, rows[BATCH];
+	size_t count; /* BATCH if there may be more, which then follow `from`. */
 };
 
 static void listing_done(struct listing **listing)
@@ -91,15 +92,23 @@ static void listing_done(struct listing **listing)
 static void read_batch(void *context)
 {
 	struct listing *listing = context;
+	const bool first = listing->count == 0, one = *listing->sandbox;
+	const struct row *last = &listing->from;
+	/* Every name sorts before "~". */
 	sqlite3_stmt *rows = store_read_apart(
 		&listing->reader,
-		"SELECT tenant, sandbox, sum(run), sum(cpu), max(peak), (SELECT disk FROM usage AS later"
-		" WHERE later.tenant = usage.tenant AND later.sandbox = usage.sandbox AND disk"
-		" ORDER BY since DESC), total(sent), total(received), min(since) FROM usage"
-		" WHERE (tenant, sandbox) > (?1, ?2) AND (?3 = '' OR tenant = ?3) AND (?4 = '' OR sandbox = ?4)"
+		"SELECT tenant, sandbox, sum(run), sum(cpu), max(peak),"
+		" (SELECT disk FROM usage AS later WHERE later.tenant = usage.tenant AND"
+		" later.sandbox = usage.sandbox AND disk ORDER BY since DESC),"
+		" total(sent), total(received), min(since) FROM usage"
+		" WHERE (tenant, sandbox) BETWEEN (?1, ?2) AND (?3, ?4) AND ?5 IN ('', sandbox)"
+		" AND (?6 OR tenant != ?1 OR sandbox != ?2)"
 		" GROUP BY tenant, sandbox ORDER BY tenant, sandbox",
-		SQL_VALUES(SQL_TEXT(listing->last.tenant), SQL_TEXT(listing->last.sandbox),
-			   SQL_TEXT(listing->tenant), SQL_TEXT(listing->sandbox)));
+		SQL_VALUES(SQL_TEXT(first ? listing->tenant : last->tenant),
+			   SQL_TEXT(first ? listing->sandbox : last->sandbox),
+			   SQL_TEXT(*listing->tenant ? listing->tenant : "~"),
+			   SQL_TEXT(one ? listing->sandbox : "~"), SQL_TEXT(listing->sandbox),
+			   SQL_NUMBER(first)));
 
 	for (listing->count = 0; listing->count < BATCH && store_next(rows); listing->count++) {
 		struct row *row = &listing->rows[listing->count];
@@ -170,34 +179,41 @@ static int refresh(struct call *call, struct instance *instance, struct error *e
 	return 0;
 }
 
-int call_usage(struct call *call, struct error *err)
+static int send_rows(struct call *call, struct listing *listing, struct error *err)
 {
-	__attribute__((cleanup(listing_done))) struct listing *listing = calloc(1, sizeof *listing);
-	struct instance *named = registry_find(call, call->request->sandbox);
-	bool any = false;
-
-	if (!listing)
-		return no_memory(err);
-	if (named)
-		instance_enter(named, call, false);
-	listing->tenant = call->admin ? "" : call->grants->tenant;
-	listing->sandbox = named ? named->view->id : call->request->sandbox;
-	if ((named		 ? refresh(call, named, err)
-	     : *listing->sandbox ? 0
-				 : registry_each(call, refresh, err)) < 0)
-		return -1;
-	trails_take_in(call->admin ? NULL : listing->tenant);
 	do {
 		fiber_offload(read_batch, listing);
 		if (store_reader_check(&listing->reader, err) < 0)
 			return -1;
-		for (size_t i = 0; i < listing->count; i++, any = true)
+		for (size_t i = 0; i < listing->count; i++)
 			if (add_row(call, listing, &listing->rows[i], err) < 0)
 				return -1;
-		listing->last = listing->rows[BATCH - 1];
+		listing->from = listing->rows[BATCH - 1];
 	} while (listing->count == BATCH);
-	if (!any && !named && *listing->sandbox)
-		return fail(err, ERR_NOT_FOUND, "there is no record of a sandbox \"%.80s\"",
-			    listing->sandbox);
 	return send_total(call, listing, err);
+}
+
+int call_usage(struct call *call, struct error *err)
+{
+	__attribute__((cleanup(listing_done))) struct listing *listing = calloc(1, sizeof *listing);
+	struct instance *named = registry_find(call, call->request->sandbox);
+
+	if (!listing)
+		return no_memory(err);
+	listing->tenant = call->admin ? "" : call->grants->tenant;
+	listing->sandbox = call->request->sandbox;
+	if (named) {
+		instance_enter(named, call, false);
+		listing->tenant = named->view->tenant;
+		listing->sandbox = named->view->id;
+		(void)refresh(call, named, err);
+	} else if (!*listing->sandbox && registry_each(call, refresh, err) < 0) {
+		return -1;
+	}
+	trails_take_in(listing->tenant);
+	if (send_rows(call, listing, err) < 0)
+		return -1;
+	return named || !*listing->sandbox || listing->count > 0
+		       ? 0
+		       : audit_no_record(listing->sandbox, err);
 }

@@ -1,5 +1,4 @@
-/* What sandboxes have used. Keepers measure it; each one's counts only rise, so none counts twice.
- */
+/* What sandboxes have used. A keeper's counts only rise, so storing one twice does no harm. */
 #pragma once
 
 #include "supervisor/daemon/instance.h"
@@ -10,5 +9,5 @@ void usage_store(const char *tenant, const char *sandbox, const Usage *usage);
 /* Asks the keeper. Needs the lock. */
 int usage_update(struct instance *instance, struct error *err);
 
-/* Leaves only the tenant's totals of the sandboxes that had gone by then. */
-void usage_fold(const char *tenant, int64_t until_ns);
+/* Leaves only the tenant's totals of the sandboxes that have gone, with all their records. */
+void usage_fold(const char *tenant);

@@ -109,7 +109,10 @@ static int send_source(struct job *job, const struct arguments *arguments, struc
 	transfer.interrupted = hear_daemon;
 	transfer.context = remote;
 	transfer.progress = NULL; /* cubbyd tells of it. */
-	if (job->pipe[1] >= 0 && source_import(job->source, &transfer, err) < 0) {
+	/* A merge spares what changed since the sandbox was made, which the first answer follows.
+	 */
+	if (job->pipe[1] >= 0 &&
+	    (hear_daemon(remote, err) < 0 || source_import(job->source, &transfer, err) < 0)) {
 		if (!remote_ended(remote))
 			return -1;
 		return remote->answer->failure ? failure_to_error(remote->answer->failure, err) : 0;
