@@ -8,7 +8,7 @@ import tarfile
 import types
 
 from daemon import Client, Refused
-from harness import children, eventually, processes, read
+from harness import children, eventually, output, processes, read
 
 STATES = ["stopped", "running", "paused", "expired", "lost"]
 REASONS = ["exited", "signaled", "timeout", "out_of_memory", "lost"]
@@ -136,3 +136,8 @@ class Box:
         for pid in pids:
             pids += children(pid)
         return [pid for pid in pids if read(f"/proc/{pid}/comm") == name + "\n"]
+
+
+def create(caller, *flags):
+    """A sandbox that the command line makes."""
+    return Box(caller, existing=output(caller.cubby("create", *flags)).strip())

@@ -82,6 +82,13 @@ class Client:
         return [sandbox for answer in self.answers() for sandbox in answer.sandboxes]
 
 
+def records(caller=None, **filters):
+    """The audit records that `caller` may see."""
+    with Client(caller) as client:
+        client.send(audit=filters)
+        return [record for answer in client.answers() for record in answer.records]
+
+
 class Daemon:
     def __init__(self, log):
         self.log, self.process = log, None
