@@ -66,8 +66,8 @@ struct job *jobs_find(const struct instance *instance, uint64_t id)
 	struct job *job;
 
 	LIST_FOREACH(job, &instance->jobs, link)
-	if (id && job->command->id == id)
-		return job;
+		if (id && job->command->id == id)
+			return job;
 	return NULL;
 }
 
@@ -316,7 +316,7 @@ void jobs_kill_all(struct instance *instance)
 	struct job *job;
 
 	LIST_FOREACH(job, &instance->jobs, link)
-	jobs_signal(job, SIGKILL);
+		jobs_signal(job, SIGKILL);
 }
 
 static bool any_in_a_lane(const struct instance *instance)
@@ -324,8 +324,8 @@ static bool any_in_a_lane(const struct instance *instance)
 	const struct job *job;
 
 	LIST_FOREACH(job, &instance->jobs, link)
-	if (job->lane.link >= 0 && !job->command->exit)
-		return true;
+		if (job->lane.link >= 0 && !job->command->exit)
+			return true;
 	return false;
 }
 

@@ -55,6 +55,9 @@ static void note_stopped(struct instance *instance, Sandbox__State state)
 	jobs_adopt(instance);
 	if (state == before || before == LOST || (before == EXPIRED && state == STOPPED))
 		return;
+	/* The keeper of a workspace in memory leaves by itself when its retention ends. */
+	if (before == EXPIRED && clock_ns(CLOCK_REALTIME) >= instance->view->kept_until_ns)
+		return;
 	states_note(instance, state);
 	audit_own(instance,
 		  state == LOST	     ? "lose"

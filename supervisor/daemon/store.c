@@ -36,7 +36,7 @@ static const char schema[] =
 static sqlite3 *database, *checkpointer;
 static int log_fd = -1, log_pages, first_failure;
 static uint64_t commits, flushed;
-static struct waiters changed;
+static struct waiters changed, overgrown;
 
 static struct {
 	const char *sql;
@@ -165,6 +165,8 @@ static int on_commit(void *context, sqlite3 *connection, const char *name, int p
 	if (commits++ == flushed)
 		fiber_wake(&changed);
 	log_pages = pages;
+	if (pages > MAX_LOG_PAGES / 2)
+		fiber_wake(&overgrown);
 	if (pages > MAX_LOG_PAGES)
 		(void)sqlite3_wal_checkpoint(connection, name);
 	return SQLITE_OK;
@@ -200,7 +202,7 @@ static void keep_flushing(void *unused)
 {
 	struct error err;
 
-	for ((void)unused;; fiber_sleep(FLUSH_MS)) {
+	for ((void)unused;; (void)fiber_wait(&overgrown, NULL, 0, deadline_in(FLUSH_MS))) {
 		if (commits == flushed)
 			(void)fiber_wait(&changed, NULL, 0, NO_DEADLINE);
 		fiber_sleep(FLUSH_MS / 10); /* Let the call that woke this finish first. */

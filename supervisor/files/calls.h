@@ -3,7 +3,7 @@
 
 #include "supervisor/files/job.h"
 
-#define CALL_MAX_REQUEST (2 * MIB)
+#define CALL_MAX_REQUEST (5 * MIB) /* Whatever fits in a frame from cubbyd's client. */
 #define CALL_MAX_LIST_DEPTH 256
 #define CALL_PIPE_SIZE ((int)MIB) /* So that its two ends take turns less often. */
 

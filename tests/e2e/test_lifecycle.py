@@ -185,7 +185,6 @@ def test_a_paused_sandbox_expires_and_can_be_collected(make, member):
     assert (member.folder / "out/result").read_text() == "42\n"
 
 
-@pytest.mark.parametrize("storage", ["disk"])
 def test_with_no_retention_it_goes_as_it_expires(make):
     box = make("lifetime: 200ms, retention: 0")
     assert eventually(lambda: box.records(operation="destroy"))

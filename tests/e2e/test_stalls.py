@@ -12,7 +12,7 @@ import pytest
 import wire
 from box import Box, code_of, kill, outcome, shell
 from daemon import Client, Refused
-from harness import PATIENCE, children, eventually, status
+from harness import PATIENCE, SHIPPED_POLICY, children, eventually, status
 
 MIB = 1 << 20
 
@@ -63,6 +63,35 @@ def test_a_call_with_no_known_operation_is_only_refused(daemon, member):
             assert code_of(client.receive) == "invalid_argument"
         client.send(chunk={"data": b"for no call"})
         assert client.sandboxes() == []
+
+
+def test_a_put_may_fill_a_whole_frame(box):
+    assert box.put("file", bytes(4 * MIB - 100)).entry.size == 4 * MIB - 100
+
+
+def test_a_watch_ends_with_its_callers_membership(box, policy):
+    with box.begin(watch={"path": "."}) as client:
+        client.receive()
+        policy(SHIPPED_POLICY.replace("tenants: local", ""))
+        Box(None, box.id).put("secret")
+        assert code_of(client.receive) == "denied"
+
+
+def test_calls_leave_no_memory_or_descriptors_behind(limits, daemon):
+    def rounds(count):
+        for _ in range(count):
+            box = Box(variables=["LONG=" + "x" * 100000])
+            box.put("file", bytes(300000))
+            assert len(box.logs(box.start("cat file"), follow=True).stdout) == 300000
+            assert box.sh("cat file").encode() == box.get("file") == box.export()["file"]
+            assert code_of(box.get, "x" * 100000) == "invalid_path"
+            box.call(destroy={})
+    limits("storage: memory")
+    rounds(20)
+    before = memory(daemon), descriptors(daemon)
+    rounds(60)
+    assert memory(daemon) - before[0] < 4 * MIB
+    assert eventually(lambda: descriptors(daemon) <= before[1])
 
 
 def test_descriptors_that_no_call_wants_are_closed(daemon, member):
