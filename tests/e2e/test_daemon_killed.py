@@ -59,7 +59,7 @@ class Worker:
 
     def __init__(self, name, over):
         self.name, self.over, self.random = name, over, random.Random(f"{SEED} {name}")
-        self.numbers, self.unanswered = itertools.count(1), 0
+        self.numbers, self.answered, self.unanswered = itertools.count(1), 0, 0
         self.recorded = collections.Counter()  # (sandbox, operation) that were acknowledged.
         self.create()
 
@@ -132,6 +132,7 @@ class Worker:
             try:
                 self.random.choice([self.put, self.append, self.command] * 2 +
                                    [self.stop, self.replace])()
+                self.answered += 1
             except Unanswered:
                 self.unanswered += 1
         self.check()
@@ -144,11 +145,17 @@ def test_nothing_that_was_acknowledged_is_lost(limits, storage, daemon):
     pid, = eventually(lambda: witness.named("sleep"))
     moments, over = random.Random(SEED), threading.Event()
     workers = [Worker(f"agent-{number}", over) for number in range(3)]
+
+    def progress():
+        return sum(worker.answered for worker in workers)
     with concurrent.futures.ThreadPoolExecutor() as pool:
         futures = [pool.submit(worker.work) for worker in workers]
         try:
             for _ in range(KILLS):
-                time.sleep(moments.uniform(0, 0.15))
+                # However slow the machine is, some work gets done under each daemon.
+                before = progress()
+                assert eventually(lambda: progress() > before or any(f.done() for f in futures))
+                time.sleep(moments.uniform(0, 0.1))
                 assert daemon.kill() == -9
                 daemon.start()
         finally:
