@@ -339,23 +339,38 @@ static int check(const CreateCall *wanted, struct error *err)
 	return jobs_check_variables(wanted->variables, wanted->n_variables, err);
 }
 
+/* Returns 1 if the key or the name stands for no sandbox, and nobody else is making it one. */
+static int join_existing(struct call *call, struct error *err)
+{
+	for (;;) {
+		struct instance *existing;
+
+		while (is_claimed(call))
+			if (call_wait(call, &claim_ended, NO_EVENT, NO_DEADLINE, err) < 0)
+				return -1;
+		existing = sharing_find(call);
+		if (!existing)
+			return 1;
+		instance_enter(existing, call, true);
+		if (sharing_join(call, call->request->create, err) == 0)
+			return 0;
+		if (!existing->gone && instance_is_live(existing))
+			return -1;
+		/* It ended while this call waited to attach. */
+		instance_leave(call);
+		call->entry.operation = "create";
+		call->entry.tenant = (char *)call->grants->tenant;
+		call->entry.sandbox = "";
+	}
+}
+
 int call_create(struct call *call, struct error *err)
 {
-	const CreateCall *wanted = call->request->create;
 	struct claim claim = { call };
-	struct instance *existing;
-	int result;
+	int result = check(call->request->create, err) < 0 ? -1 : join_existing(call, err);
 
-	if (check(wanted, err) < 0)
-		return -1;
-	while (is_claimed(call))
-		if (call_wait(call, &claim_ended, NO_EVENT, NO_DEADLINE, err) < 0)
-			return -1;
-	existing = sharing_find(call);
-	if (existing) {
-		instance_enter(existing, call, true);
-		return sharing_join(call, wanted, err);
-	}
+	if (result <= 0)
+		return result;
 	LIST_INSERT_HEAD(&claims, &claim, link);
 	result = create_new(call, err);
 	LIST_REMOVE(&claim, link);

@@ -146,9 +146,17 @@ def cgroups():
     return [path for parent in parents for path in glob.glob(f"/sys/fs/cgroup/{parent}/cubby-*/")]
 
 
+def backing_files():
+    return {path: read(path) for path in glob.glob("/sys/block/loop*/loop/backing_file")}
+
+
+# Those of a Cubby that is installed on the real host have the same folder in their names.
+FOREIGN_VOLUMES = set(backing_files().values())
+
+
 def loop_devices():
-    return [path for path in glob.glob("/sys/block/loop*/loop/backing_file")
-            if read(path).startswith(str(STATE))]
+    return [path for path, file in backing_files().items()
+            if file.startswith(str(STATE)) and file not in FOREIGN_VOLUMES]
 
 
 def leftovers():

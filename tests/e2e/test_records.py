@@ -93,12 +93,12 @@ def test_filters(member, neighbour, root):
 
     def paths(*args, caller=member):
         return "".join(entry["path"][-1] for entry in audit(caller, "--operation", "put", *args))
-    times = [entry["time"] for entry in audit(member, "--operation", "put")]
     assert (paths(), paths("team"), paths(two.id), paths("--agent", "a")) == (
         "1234", "134", "2", "124")
     assert (paths("--outcome", "invalid_path"), paths("--since", "1h"), paths("--until", "1h")) == (
         "4", "1234", "")
-    assert paths("--since", times[1], "--until", times[3]) in ("23", "234")
+    puts = records(member, operation="put")
+    assert records(member, since_ns=puts[1].time_ns, until_ns=puts[2].time_ns) == puts[1:3]
     assert (paths("--last", 2), paths("--last", 9), paths("team", "--agent", "a", "--last", 2)) == (
         "34", "1234", "14")
     assert (paths(caller=root), paths("--tenant", neighbour.name, caller=root)) == ("12345", "5")

@@ -105,6 +105,18 @@ def test_a_create_that_is_given_up_passes_its_key_to_the_next(member):
     os.close(sink)
 
 
+def test_a_create_that_waited_for_a_destroy_makes_a_new_instance(member):
+    box = Box(member, shared="team")
+    with box.begin(destroy={"export": {}}) as destroyer, Client(member) as creator:
+        while not destroyer.receive().stored:
+            pass
+        creator.send(agent="one", create={"shared": "team"})
+        assert box.view().attached == []
+        destroyer.send(chunk={"end": True})
+        made = creator.answers()[-1].sandbox
+    assert made.id != box.id and made.attached == ["one"]
+
+
 def test_expiry_frees_the_key_and_the_name(member, daemon):
     own = create(member, "-t", "brief", "--agent", "one")
     shared = create(member, "-t", "brief", "--shared", "team", "--agent", "two")
