@@ -10,6 +10,7 @@
 #define MAX_INTERVAL_MS 3600000
 #define SLACK 16 /* It looks again once this fraction of either limit has been added. */
 #define BATCH 200
+#define PAUSE_MS 4 /* For the disk to keep up. Records still go faster than calls can add them. */
 
 /* A tenant's records, and the times of those that must go: none if to_ns is 0. */
 struct cut {
@@ -75,7 +76,7 @@ static void cut_back(const struct cut *cut)
 {
 	struct error ignored;
 
-	for (int64_t from_ns = cut->from_ns; from_ns <= cut->to_ns; fiber_sleep(0)) {
+	for (int64_t from_ns = cut->from_ns; from_ns <= cut->to_ns; fiber_sleep(PAUSE_MS)) {
 		int64_t to_ns = store_number(
 			"SELECT time FROM audit WHERE time >= ? ORDER BY time LIMIT 1 OFFSET ?",
 			SQL_VALUES(SQL_NUMBER(from_ns), SQL_NUMBER(BATCH)));
