@@ -1,5 +1,5 @@
 /* PID 1 of a lasting sandbox. It makes lanes and passes messages on, and waits for none of them. */
-#include "common/process.h"
+
 #include "launcher/init/init.h"
 
 #include <sys/prctl.h>
@@ -40,7 +40,7 @@ static int open_lane(const struct init *init, uint64_t number, int link, struct 
 			    "the sandbox has %d commands that run or have left processes; end some",
 			    MAX_LANES);
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0)
-		pid = process_clone(0, -1, NULL);
+		pid = _Fork();
 	if (pid == 0)
 		become_lane(init, link, ends[1]);
 	close_owned(&ends[1]);

@@ -50,3 +50,6 @@ int streams_replace(const Exec *exec, struct frame_fds *ret_outer) must_check;
 /* counts.c. The kernel's counts for the whole sandbox. One that cannot be read is 0. */
 uint64_t counts_read(int fd, const char *label); /* What follows label in a cgroup's file. */
 uint64_t counts_lost_traffic(void); /* Found no route, or went, as for DNS, to nobody. */
+
+/* Does in init what every later spare can inherit. */
+void spare_begin(const struct init *init);

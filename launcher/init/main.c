@@ -30,6 +30,7 @@ int main(void)
 		return 1;
 	init.expiry = init.setup->lasting ? NO_DEADLINE
 					  : deadline_in((int64_t)init.setup->spec->lifetime_ms);
+	spare_begin(&init);
 	if (init.setup->lasting)
 		init_dispatch(&init);
 	init_run_lane(&init, -1);

@@ -24,6 +24,24 @@ static bool enters_pids_late(const InitSetup *setup)
 	return setup->lasting && !setup->cgroup_v2;
 }
 
+/* Compiling the filter is a sixth of a spare's cost. On cgroup v2 a lane needs what it forbids. */
+static bool inherits_filter(const InitSetup *setup)
+{
+	return setup->lasting && !setup->cgroup_v2;
+}
+
+static void add_filter(const InitSetup *setup)
+{
+	if (process_add_filter(setup->command_filter.data, setup->command_filter.len) < 0)
+		init_fail("load the command's system call filter");
+}
+
+void spare_begin(const struct init *init)
+{
+	if (inherits_filter(init->setup))
+		add_filter(init->setup);
+}
+
 /* A process that names itself, as "0", is moved without the kernel's global lock. */
 static void enter_cgroup(int tasks)
 {
@@ -44,8 +62,8 @@ static void confine(const struct init *init)
 	if ((late && dup2(init->fds.fd[INIT_V1_PIDS], PIDS_FD) < 0) ||
 	    close_range(PIDS_FD + late, ~0U, 0) < 0 || fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0)
 		init_fail("close init's descriptors");
-	if (process_add_filter(setup->command_filter.data, setup->command_filter.len) < 0)
-		init_fail("load the command's system call filter");
+	if (!inherits_filter(setup))
+		add_filter(setup);
 	(void)umask(022);
 	CPU_ZERO(&cpus);
 	for (size_t i = 0; i < setup->n_cpus; i++)
@@ -156,7 +174,7 @@ pid_t spare_make(const struct init *init, int *ret_line)
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return -1;
-	pid = process_clone(CLONE_FS, cgroup, NULL);
+	pid = init->setup->lasting && cgroup < 0 ? _Fork() : process_clone(CLONE_FS, cgroup, NULL);
 	if (pid == 0)
 		become_command(init, ends[1]);
 	close_owned(&ends[1]);

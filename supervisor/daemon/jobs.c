@@ -295,7 +295,7 @@ static void follow_alone(void *context)
 
 void jobs_finish(struct job *job)
 {
-	if ((!job->command->exit || !settle(job)) && fiber_start(follow_alone, job) < 0)
+	if (fiber_start(follow_alone, job) < 0)
 		abort(); /* The next daemon adopts it. */
 }
 

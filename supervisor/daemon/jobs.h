@@ -68,7 +68,7 @@ InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds) 
 /* Starts the wait for the lane's next word afresh. */
 void jobs_expect(struct job *job);
 
-/* Stores its end and frees it. A fiber of its own takes over if that has to wait. */
+/* Leaves it to a fiber of its own, which stores its end just after the client has been told. */
 void jobs_finish(struct job *job);
 
 void jobs_signal(struct job *job, uint32_t number);

@@ -5,12 +5,14 @@ import os
 import socket
 import struct
 import subprocess
+import sys
 import time
 from typing import Any, Callable, Iterator, List, Tuple
 
 from timing import SCRATCH, apply_policy, schema
 
 SOCKET = "/run/cubby/cubby.sock"
+MORE = b"\x08\x01"  # How an answer that is not the last begins.
 
 
 class Client:
@@ -19,18 +21,37 @@ class Client:
         self.socket.connect(SOCKET)
         self.api = schema("api")
 
-    def send(self, **call: Any) -> None:
+    def pack(self, **call: Any) -> bytes:
         packed = self.api.Call(**call).SerializeToString()
-        self.socket.sendall(struct.pack(">I", len(packed)) + packed)
+        return struct.pack(">I", len(packed)) + packed
+
+    def send(self, **call: Any) -> None:
+        self.socket.sendall(self.pack(**call))
+
+    def exchange(self, **call: Any) -> Tuple[float, Any]:
+        """The milliseconds for a call, less Python's own packing and parsing; and its answer."""
+        frame, data = self.pack(**call), b""
+        began = time.perf_counter()
+        self.socket.sendall(frame)
+        while True:
+            end = 4 + int.from_bytes(data[:4], "big")
+            if len(data) < end:
+                data += self.socket.recv(1 << 16) or sys.exit("the daemon has gone")
+            elif data.startswith(MORE, 4, end):
+                data = data[end:]
+            else:
+                return (time.perf_counter() - began) * 1000, self.parse(data[4:])
+
+    def parse(self, packed: bytes) -> Any:
+        answer = self.api.Answer.FromString(packed)
+        if answer.HasField("failure") or answer.command.exit.exit_code != 0:
+            raise SystemExit(f"failed: {answer}")
+        return answer
 
     def receive(self) -> Tuple[Any, List[int]]:
         header, fds, _, _ = socket.recv_fds(self.socket, 4, 4)
         size = struct.unpack(">I", header)[0]
-        answer = self.api.Answer.FromString(
-            self.socket.recv(size, socket.MSG_WAITALL) if size else b"")
-        if answer.HasField("failure"):
-            raise SystemExit(f"{answer.failure.code}: {answer.failure.message}")
-        return answer, fds
+        return self.parse(self.socket.recv(size, socket.MSG_WAITALL) if size else b""), fds
 
     def last_answer(self) -> Any:
         while (answer := self.receive()[0]).more:
@@ -44,9 +65,8 @@ class Client:
     def create(self, template: str) -> str:
         return self.call(create={"template": template}).sandbox.id
 
-    def run(self, sandbox: str, *argv: str) -> None:
-        if self.call(sandbox=sandbox, exec={"argv": argv}).command.exit.exit_code != 0:
-            raise SystemExit(f"failed: {argv}")
+    def run(self, sandbox: str, *argv: str) -> float:
+        return self.exchange(sandbox=sandbox, exec={"argv": argv})[0]
 
     def started(self, template: str) -> str:
         sandbox = self.create(template)

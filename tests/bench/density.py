@@ -14,7 +14,7 @@ from typing import Callable, Dict, Iterator
 
 import daemon
 import network
-from daemon import Client, stopwatch
+from daemon import Client
 from live import command_trials, medians
 from peers import BWRAP, plain_bubblewrap
 from timing import CUBBY, heading, row, timed
@@ -100,14 +100,14 @@ def run_crowd(client: Client) -> None:
     sandbox = client.started("small-disk")
     alone = measure(client, sandbox)
     time.sleep(SETTLING)
-    rested_alone = stopwatch(client.run, sandbox, "true")
+    rested_alone = client.run(sandbox, "true")
     kinds = itertools.cycle(("online", "small-disk"))
     began = time.perf_counter()
     others = [client.started(next(kinds)) for _ in range(CROWD - 1)]
     seconds = time.perf_counter() - began
     time.sleep(SETTLING)
     random.Random(1).shuffle(others)
-    rested = medians({"any": lambda: stopwatch(client.run, others.pop(), "true")}, 100, 1)["any"]
+    rested = medians({"any": lambda: client.run(others.pop(), "true")}, 100, 1)["any"]
     crowded = measure(client, sandbox)
     heading(f"Among {CROWD:,} live sandboxes, half on 16 MiB disks, started in {seconds:.0f} s")
     # The machine's speed drifts between the two, so each is set against a bare spawn of its own.

@@ -34,6 +34,11 @@ def medians(trials: Dict[str, Trial], rounds: int, size: int, pause: float = 0.0
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def create_by_socket(client: Client, template: str) -> float:
+    elapsed, answer = client.exchange(create={"template": template})
+    return elapsed + client.run(answer.sandbox.id, "true")
+
+
 def create_by_cli(template: str) -> float:
     listing = SCRATCH / "id"
     elapsed = timed(CUBBY, "create", "-t", template, stdout=listing)
@@ -52,7 +57,7 @@ def run_creation() -> None:
 
         trials = {LIMITED: peers.limited_bubblewrap(["true"])}
         for template in ("warm-memory", "warm-disk", "memory", "disk"):
-            trials[f"{template} socket"] = functools.partial(stopwatch, client.started, template)
+            trials[f"{template} socket"] = functools.partial(create_by_socket, client, template)
             trials[f"{template} CLI"] = functools.partial(create_by_cli, template)
         for title, pause in (("back to back", 0.0), ("50 ms apart", 0.05)):
             times = medians(trials, 8, POOL // 2, pause, refill)
@@ -68,7 +73,7 @@ def run_creation() -> None:
 def command_trials(client: Client, sandbox: str) -> Dict[str, Trial]:
     return {"spawn": lambda: timed("/usr/bin/true"),
             "CLI": lambda: timed(CUBBY, "exec", sandbox, "--", "true"),
-            "socket": lambda: stopwatch(client.run, sandbox, "true")}
+            "socket": lambda: client.run(sandbox, "true")}
 
 
 def run_commands(client: Client, container: List[str]) -> None:
@@ -83,7 +88,7 @@ def run_commands(client: Client, container: List[str]) -> None:
     wide = client.started("wide-disk")
     times = medians({"pipe": lambda: timed("/bin/sh", "-c", " ".join(noisy) + " | cat"),
                      "CLI": lambda: timed(CUBBY, "exec", wide, "--", *noisy),
-                     "socket": lambda: stopwatch(client.run, wide, *noisy)}, 3, 1)
+                     "socket": lambda: client.run(wide, *noisy)}, 3, 1)
     for interface in ("CLI", "socket"):
         row(f"1 GiB of output, {interface}", "a pipe to `cat`", times["pipe"], times[interface])
 
@@ -96,11 +101,11 @@ def run_small_files(client: Client, container: List[str]) -> None:
         trials: Dict[str, Trial] = {
             "put peer": lambda: timed(*container, "sh", "-c", "cat >f", stdin=source),
             "put CLI": lambda: timed(CUBBY, "put", sandbox, "f", source),
-            "put socket": lambda: stopwatch(client.call, sandbox=sandbox,
-                                            put={"path": "f", "data": data}),
+            "put socket": lambda: client.exchange(sandbox=sandbox,
+                                                  put={"path": "f", "data": data})[0],
             "get peer": lambda: timed(*container, "cat", "f"),
             "get CLI": lambda: timed(CUBBY, "get", sandbox, "f"),
-            "get socket": lambda: stopwatch(client.call, sandbox=sandbox, get={"path": "f"}),
+            "get socket": lambda: client.exchange(sandbox=sandbox, get={"path": "f"})[0],
         }
         heading(f"Put and get 4 KiB, {storage} workspace")
         for title, size, pause in (("back to back", 20, 0.0), ("50 ms apart", 3, 0.05)):
