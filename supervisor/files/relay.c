@@ -45,6 +45,18 @@ static void *run(void *argument)
 	return NULL;
 }
 
+/* Two threads that wake each other are often left to share one processor, though others idle. */
+static void keep_apart(pthread_t thread)
+{
+	int here = sched_getcpu();
+	cpu_set_t others;
+
+	if (here < 0 || sched_getaffinity(0, sizeof others, &others) < 0)
+		return;
+	CPU_CLR(here, &others);
+	(void)pthread_setaffinity_np(thread, sizeof others, &others);
+}
+
 /* Signals are left to the first thread, whose files their handler removes. */
 static bool start(struct relay *relay)
 {
@@ -58,6 +70,8 @@ static bool start(struct relay *relay)
 	(void)pthread_sigmask(SIG_SETMASK, &all, &before);
 	started = pthread_attr_setstacksize(&attributes, STACK) == 0 &&
 		  pthread_create(&relay->thread, &attributes, run, relay) == 0;
+	if (started)
+		keep_apart(relay->thread);
 	(void)pthread_attr_destroy(&attributes);
 	(void)pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return started;
