@@ -56,7 +56,8 @@ void audit_own(const struct instance *instance, const char *operation, const cha
 {
 	AuditRecord entry = AUDIT_RECORD__INIT;
 
-	if (!instance->stored->acknowledged && !instance->abandoned && !instance->gone)
+	if (!*instance->view->tenant ||
+	    (!instance->stored->acknowledged && !instance->abandoned && !instance->gone))
 		return;
 	entry.tenant = instance->view->tenant;
 	entry.sandbox = instance->view->id;

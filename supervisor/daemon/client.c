@@ -13,7 +13,7 @@
 struct account {
 	uid_t uid;
 	unsigned connections;
-	size_t charged;
+	_Atomic size_t charged;
 	SLIST_ENTRY(account) link;
 };
 
@@ -71,13 +71,45 @@ static int client_went(struct client *client, struct error *err)
 	return fail(err, ERR_UNAVAILABLE, "the client has gone");
 }
 
+struct reading {
+	int socket, cause;
+	struct received *received;
+};
+
+static void read_frame(void *context)
+{
+	struct reading *reading = context;
+	struct received *received = reading->received;
+	ProtobufCAllocator meter = { charge, release, received };
+
+	received->call =
+		frame_receive_metered(reading->socket, &call__descriptor, MAX_FRAME, &received->fds,
+				      deadline_in(CLIENT_PATIENCE_MS), &meter);
+	reading->cause = errno;
+}
+
+/* Whether the next frame is short, has all come, and brings no descriptor. */
+static bool is_plain(int socket)
+{
+	static uint8_t seen[32 * KIB];
+	struct msghdr packet = { .msg_iov = &(struct iovec){ seen, sizeof seen }, .msg_iovlen = 1 };
+	ssize_t n = recvmsg(socket, &packet, MSG_PEEK | MSG_DONTWAIT);
+
+	return n == 0 || (n >= FRAME_HEADER && !(packet.msg_flags & MSG_CTRUNC) &&
+			  frame_length(seen) <= (size_t)n - FRAME_HEADER);
+}
+
+/* Reading a frame closes the descriptors that have no place in it, and that may block. */
 int client_receive(struct client *client, struct received *ret, struct error *err)
 {
-	ProtobufCAllocator meter = { charge, release, ret };
+	struct reading reading = { client->fd, 0, ret };
 
 	ret->account = client->account;
-	ret->call = frame_receive_metered(client->fd, &call__descriptor, MAX_FRAME, &ret->fds,
-					  deadline_in(CLIENT_PATIENCE_MS), &meter);
+	if (is_plain(client->fd))
+		read_frame(&reading);
+	else
+		fiber_offload(read_frame, &reading);
+	errno = reading.cause;
 	if (ret->call)
 		return 0;
 	client->gone = true;

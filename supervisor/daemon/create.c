@@ -99,6 +99,7 @@ static int hold(struct instance *instance, const char *tenant, bool not_yet, str
 	if (keeping_ask(instance, &request, &reply, NULL, err) < 0)
 		return -1;
 	instance->view->created_ns = reply->sandbox->created_ns;
+	instance->held = !not_yet;
 	return 0;
 }
 
@@ -203,8 +204,10 @@ static int establish(struct call *call, struct instance *instance, struct error 
 		return -1;
 	/* The keeper starts the next worker only once its record is flushed. */
 	lines_close(instance);
-	if (call_check_client(call, err) < 0 || instance_save(instance, err) < 0 ||
-	    registry_add(instance, err) < 0 || hold(instance, call->grants->tenant, false, err) < 0)
+	if (call_check_client(call, err) < 0 ||
+	    (!instance->pooled && instance_save(instance, err) < 0) ||
+	    registry_add(instance, err) < 0 ||
+	    (!instance->held && hold(instance, call->grants->tenant, false, err) < 0))
 		return -1;
 	instance->used_at = instance->measured_at = deadline_in(0);
 	instance->stored->acknowledged = true;
@@ -278,7 +281,8 @@ static int create_warm(struct call *call, const char *template, struct error *er
 	    !grants_include(call->grants, GRANT_TEMPLATE, template) ||
 	    !(instance = pool_take(call->client->survey, template)))
 		return 1;
-	if (hold(instance, call->grants->tenant, true, err) == 0)
+	/* Its pool has stored it already. */
+	if (hold(instance, call->grants->tenant, wanted->import, err) == 0)
 		return set_up(call, instance, NULL, err);
 	if (err->code == ERR_LIMIT_REACHED)
 		return -1;

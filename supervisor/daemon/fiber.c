@@ -29,7 +29,7 @@ struct watch {
 struct event_base *fiber_loop;
 
 static ucontext_t loop_context;
-static struct fiber *current;
+static _Thread_local struct fiber *current; /* None on the threads of fiber_offload(). */
 static struct waiters spares;
 static unsigned n_spares;
 

@@ -26,11 +26,14 @@ struct instance *instance_keep(struct instance *instance)
 void instance_drop(struct instance **owner)
 {
 	struct instance *instance = *owner;
+	struct error unerased;
 
 	*owner = NULL;
 	if (!instance || --instance->references > 0)
 		return;
 	keeping_disconnect(instance);
+	if (instance->pooled)
+		(void)instance_erase(instance->view->id, &unerased);
 	frame_message_free(&instance->stored);
 	free(instance);
 }
@@ -132,5 +135,13 @@ int instance_save(const struct instance *instance, struct error *err)
 {
 	store_begin();
 	instance_store(instance);
+	return store_commit(err);
+}
+
+int instance_erase(const char *id, struct error *err)
+{
+	store_begin();
+	store_change("DELETE FROM commands WHERE sandbox = ?", SQL_VALUES(SQL_TEXT(id)));
+	store_change("DELETE FROM sandboxes WHERE id = ?", SQL_VALUES(SQL_TEXT(id)));
 	return store_commit(err);
 }

@@ -41,6 +41,8 @@ struct instance {
 	bool unsure;	     /* What the keeper holds must be found out again. */
 	bool untidy;	     /* A keeper died, and a launcher must clear up. */
 	bool abandoned;	     /* It was never fully created or destroyed. */
+	bool pooled;	     /* It has a row from its warm pool, and is not in the registry. */
+	bool held;	     /* By the launcher, so that it outlives the daemon. */
 	bool covered, frozen;
 	unsigned starts, exports;
 
@@ -85,6 +87,7 @@ Sandbox *instance_view(struct instance *instance);
 /* The first is part of a transaction, and the second is one. */
 void instance_store(const struct instance *instance);
 int instance_save(const struct instance *instance, struct error *err);
+int instance_erase(const char *id, struct error *err);
 
 /* registry.c */
 

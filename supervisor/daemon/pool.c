@@ -65,8 +65,9 @@ static int add_one(const Template *template, struct error *err)
 	create.template_ = template->name;
 	create.warm = true;
 	instance = create_instance("", &create, NULL, err);
-	if (!instance || states_start(instance, err) < 0)
+	if (!instance || states_start(instance, err) < 0 || instance_save(instance, err) < 0)
 		return -1;
+	instance->pooled = true;
 	lanes_prepare(instance);
 	TAILQ_INSERT_TAIL(&pool, instance, link);
 	(void)instance_keep(instance);

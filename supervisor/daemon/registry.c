@@ -32,12 +32,13 @@ int registry_add(struct instance *instance, struct error *err)
 	TAILQ_INSERT_TAIL(&registry, instance, link);
 	(void)instance_keep(instance);
 	n_registered++;
+	instance->pooled = false;
 	if ((*instance->view->shared && !(named = tsearch(instance, &by_name, compare_names))) ||
 	    tender_start(instance) < 0) {
 		registry_remove(instance);
 		return no_memory(err);
 	}
-	if (named)
+	if (named && (*named)->view->created_ns < instance->view->created_ns)
 		*named = instance; /* The name of one that has expired passes to the next. */
 	return 0;
 }

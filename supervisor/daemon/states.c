@@ -172,10 +172,7 @@ static void forget(const char *id)
 
 	for (int64_t deadline = deadline_in(ROOM_MS); deadline_left_ms(deadline) > 0;
 	     fiber_sleep(20)) {
-		store_begin();
-		store_change("DELETE FROM commands WHERE sandbox = ?", SQL_VALUES(SQL_TEXT(id)));
-		store_change("DELETE FROM sandboxes WHERE id = ?", SQL_VALUES(SQL_TEXT(id)));
-		if (store_commit(&ignored) == 0)
+		if (instance_erase(id, &ignored) == 0)
 			return;
 	}
 }

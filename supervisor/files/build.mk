@@ -1,4 +1,4 @@
-FILES_LIBS := -larchive -lisal -lzstd -lseccomp -lcap-ng -lnettle
+FILES_LIBS := -larchive -lisal -lzstd -lseccomp -lcap-ng -lgcrypt
 PROGRAMS += $(BUILD)/cubby-files
 ALL_LIBS += $(FILES_LIBS)
 

@@ -3,17 +3,21 @@
 
 #include "supervisor/files/relay.h"
 
-#include <nettle/sha2.h>
+#include <gcrypt.h>
 
-#define DIGEST_TEXT (2 * SHA256_DIGEST_SIZE + 1)
+#define DIGEST_TEXT (2 * 32 + 1)
 
 struct file_digest {
-	struct sha256_ctx state;
+	gcry_md_hd_t state;
 	struct relay *relay;
 };
 
+/* Before the process is confined: the library reads its settings. */
+void file_digest_prepare(void);
+
 /* Starts with these bytes. */
-void file_digest_start(struct file_digest *digest, const void *data, size_t size);
+int file_digest_start(struct file_digest *digest, const void *data, size_t size, struct error *err)
+	must_check;
 
 /* For more: fill the block of digest->relay, and pass it. */
 int file_digest_open_relay(struct file_digest *digest, struct error *err) must_check;

@@ -36,8 +36,7 @@ static int get_at_once(struct get *get, struct file_digest *digest, struct error
 		return fail(err, ERR_INTERNAL, "out of memory");
 	while ((n = read_next(get, data->data + data->len, get->left, err)) > 0)
 		data->len += (size_t)n;
-	file_digest_start(digest, data->data, data->len);
-	return (int)n;
+	return n < 0 ? -1 : file_digest_start(digest, data->data, data->len, err);
 }
 
 /* Returns the end to write to. */
@@ -62,8 +61,8 @@ static int get_by_pipe(struct get *get, struct file_digest *digest, struct error
 {
 	auto_close int pipe = send_pipe(get->job, err);
 
-	file_digest_start(digest, NULL, 0);
-	if (pipe < 0 || file_digest_open_relay(digest, err) < 0)
+	if (pipe < 0 || file_digest_start(digest, NULL, 0, err) < 0 ||
+	    file_digest_open_relay(digest, err) < 0)
 		return -1;
 	while (job_check(get->job, err) == 0) {
 		struct block *block = relay_block(digest->relay);

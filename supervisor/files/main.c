@@ -8,6 +8,7 @@
  */
 #include "supervisor/files/charset.h"
 #include "supervisor/files/confine.h"
+#include "supervisor/files/digest.h"
 #include "supervisor/files/merge.h"
 #include "supervisor/files/service.h"
 #include "supervisor/files/stage.h"
@@ -72,6 +73,8 @@ static int set_up(struct files_service *service, struct error *err)
 	service->setup = setup;
 	if (!setup)
 		return fail(err, ERR_INTERNAL, "cubby-files was given no folder");
+	if (setup->lasting)
+		file_digest_prepare();
 	if (roots_load(&service->roots, setup, &fds, err) < 0 || role->confine(&fds, err) < 0)
 		return -1;
 	return stage_prepare(&service->roots, setup->max_import > 0, err);

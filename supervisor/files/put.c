@@ -182,8 +182,8 @@ int file_put(struct job *job, const FilePut *request, int pipe, struct error *er
 		return -1;
 	if (stage_open(&put.stage, job->roots, &put.first, mode_for(&put, &put.first)) < 0)
 		return place_fail(err, "write", put.first.asked);
-	file_digest_start(&put.digest, start->data, start->len);
-	if (store(&put, start->data, start->len, err) < 0 ||
+	if (file_digest_start(&put.digest, start->data, start->len, err) < 0 ||
+	    store(&put, start->data, start->len, err) < 0 ||
 	    (request->more && (store_rest(&put, pipe, err) < 0 || await_commit(job, err) < 0)))
 		return -1;
 	return publish_alone(&put, err) < 0 ? -1 : conclude(&put, err);

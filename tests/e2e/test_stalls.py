@@ -5,6 +5,7 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import struct
 
 import pytest
@@ -104,6 +105,24 @@ def test_descriptors_that_no_call_wants_are_closed(daemon, member):
             client.send([writing], list={})
         os.close(writing)
         assert select.select([pipe], [], [], PATIENCE)[0] and pipe.read() == b""
+
+
+@pytest.mark.parametrize("before", [0, 6], ids=["with the first byte", "in the middle"])
+def test_a_descriptor_that_is_slow_to_close_delays_nobody(daemon, member, neighbour, before):
+    frame = wire.frame("Call", sandbox="x" * 40, inspect={})
+    with socket.create_server(("127.0.0.1", 0)) as server, Client(member) as client:
+        with socket.create_connection(server.getsockname()) as lingering:
+            lingering.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 3600))
+            with contextlib.suppress(BlockingIOError):
+                while lingering.send(bytes(MIB), socket.MSG_DONTWAIT):
+                    pass
+            daemon.process.send_signal(signal.SIGSTOP)  # So that the last to close it is not us.
+            client.socket.sendall(frame[:before])
+            socket.send_fds(client.socket, [frame[before:]], [0] * 30 + [lingering.fileno()])
+        daemon.process.send_signal(signal.SIGCONT)
+        for _ in range(20):
+            with Client(neighbour) as other:
+                assert other.sandboxes() == []
 
 
 def test_one_users_connections_are_limited(many_descriptors, daemon, member, neighbour):

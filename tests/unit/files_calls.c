@@ -23,7 +23,7 @@ static void assert_moved(const void *data, size_t size)
 	char text[DIGEST_TEXT];
 	struct error err;
 
-	file_digest_start(&digest, data, size);
+	assert_int_equal(file_digest_start(&digest, data, size, &err), 0);
 	assert_int_equal(file_digest_finish(&digest, text, &err), 0);
 	assert_string_equal(DONE->entry->sha256, text);
 	assert_int_equal(DONE->size, size);

@@ -3,6 +3,7 @@
 
 #include "common/fs.h"
 #include "supervisor/files/charset.h"
+#include "supervisor/files/digest.h"
 #include "supervisor/files/job.h"
 
 #include <ftw.h>
@@ -22,6 +23,7 @@ static inline int load_charset(void **state)
 
 	(void)state;
 	(void)umask(0);
+	file_digest_prepare();
 	return charset_load(&err);
 }
 
