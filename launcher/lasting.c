@@ -6,6 +6,8 @@
 #include "common/process.h"
 #include "launcher/launcher.h"
 
+#include <malloc.h>
+
 /* Mounts the volume, first making it if it is new or has been reset. */
 void lasting_mount(struct sandbox *sandbox)
 {
@@ -131,6 +133,7 @@ int lasting_start(struct sandbox *sandbox, bool *ret_answered)
 	sandbox->init_channel = spawn_init(sandbox, volume);
 	child_kill(standby);
 	child_reap(&standby);
+	(void)malloc_trim(0); /* Thousands of keepers may now idle for hours. */
 	return 0;
 }
 

@@ -109,6 +109,7 @@ int flows_open(void) must_check;
  */
 void flows_drain(void);
 bool flows_drained(void);
+bool flows_exist(void);
 /* Resets those that the rules no longer allow. */
 void flows_review(void);
 

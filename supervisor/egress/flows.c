@@ -269,6 +269,14 @@ bool flows_drained(void)
 	return !busy;
 }
 
+bool flows_exist(void)
+{
+	for (const struct flow *flow = flows; flow < flows + n_used; flow++)
+		if (flow->state != FLOW_FREE)
+			return true;
+	return false;
+}
+
 static void expire(struct flow *flow)
 {
 	flow->deadline = NO_DEADLINE;

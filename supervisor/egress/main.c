@@ -12,6 +12,8 @@
 
 #define MAX_SETUP (64 * MIB)
 
+#define IDLE_MS 10000 /* Then it exits, and the keeper starts another for the next packet. */
+
 #define SOCKET(family, type)                                         \
 	{                                                            \
 		SCMP_SYS(socket), 0, UINT32_MAX, family,             \
@@ -92,7 +94,7 @@ int main(void)
 			     err.message);
 		return 1;
 	}
-	for (;;) {
+	for (int64_t leave_at = NO_DEADLINE;;) {
 		int64_t next;
 
 		keeper_narrow();
@@ -100,9 +102,12 @@ int main(void)
 		next = earlier(next, flows_tick());
 		next = earlier(next, journal_tick());
 		next = earlier(next, keeper_tick());
-		if (flows_drained())
+		leave_at = next != NO_DEADLINE || flows_exist()
+				   ? NO_DEADLINE
+				   : earlier(leave_at, deadline_in(IDLE_MS));
+		if (flows_drained() || deadline_left_ms(leave_at) == 0)
 			break;
-		loop_turn(next);
+		loop_turn(earlier(next, leave_at));
 	}
 	journal_flush();
 	keeper_report_traffic();

@@ -21,7 +21,7 @@ from timing import CUBBY, heading, row, timed
 
 SAMPLE = 200
 CROWD = 2000
-SETTLING = 12  # Seconds, by when the daemon has let go of what it keeps for a next command.
+SETTLING = 13  # Seconds, by when the daemon has let go of what it keeps for a next command.
 LOOP_CTL_REMOVE = 0x4C81
 
 

@@ -85,6 +85,15 @@ def test_narrowing_closes_what_it_excludes_and_reset_opens_it_again(create, reso
     assert box.net.reaches(OTHER) and carries(*kept) and box.shown()["narrowed"] is None
 
 
+def test_a_broker_leaves_when_idle_and_the_next_one_knows_what_it_knew(create):
+    box = create("allow: [allowed.test, other.test]").start()
+    box.narrow("--allow", "allowed.test")
+    address = box.net.resolve("allowed.test")
+    assert box.net.brokers()
+    assert eventually(lambda: not box.net.brokers())
+    assert box.net.reaches(address) and code(box.net.ask("other.test")) == "NXDOMAIN"
+
+
 def test_what_is_beyond_the_spec_is_refused_and_changes_nothing(create):
     box = create("allow: [allowed.test]").start()
     link = box.link("allowed.test")
