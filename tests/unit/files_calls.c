@@ -19,7 +19,7 @@ static int prepare(void **state)
 
 static void assert_moved(const void *data, size_t size)
 {
-	struct file_digest digest = { 0 };
+	auto_file_digest struct file_digest digest = { 0 };
 	char text[DIGEST_TEXT];
 	struct error err;
 
