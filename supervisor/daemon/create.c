@@ -228,7 +228,7 @@ static int set_up(struct call *call, struct instance *instance, const Template *
 	auto_variables struct variables tried = { 0 };
 	Sandbox *view = instance->view;
 
-	fiber_lock(&instance->lock);
+	fiber_lock(&locked->lock);
 	if (add_callers_settings(call, instance, own, err) < 0)
 		return -1;
 	instance_enter(instance, call, true);

@@ -204,7 +204,7 @@ void fiber_offload(void (*run)(void *context), void *context)
 	struct errand errand = { run, context, done };
 	pthread_t thread;
 
-	if (done < 0 || pthread_create(&thread, NULL, run_errand, &errand) != 0) {
+	if (!current || done < 0 || pthread_create(&thread, NULL, run_errand, &errand) != 0) {
 		run(context); /* Slow for everybody, but right. */
 		return;
 	}
