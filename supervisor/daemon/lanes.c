@@ -1,8 +1,6 @@
 /* A lane has its next process ready and confined, so a few are kept while commands come. */
 #include "supervisor/daemon/jobs.h"
 
-#include <sys/socket.h>
-
 int lanes_tell(int link, const InitRequest *request)
 {
 	return frame_send(link, &request->base, NULL, deadline_in(0));
@@ -11,18 +9,8 @@ int lanes_tell(int link, const InitRequest *request)
 static int open_link(const struct instance *instance, const InitRequest *request,
 		     const InitRequest *first)
 {
-	auto_close int ours = -1, theirs = -1;
-	int ends[2];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return -1;
-	ours = ends[0];
-	theirs = ends[1];
-	if ((first && lanes_tell(ours, first) < 0) ||
-	    frame_send(instance->sandbox.init, &request->base, &(struct frame_fds){ 1, { theirs } },
-		       deadline_in(0)) < 0)
-		return -1;
-	return take_fd(&ours);
+	return message_open_socket(instance->sandbox.init, &request->base,
+				   first ? &first->base : NULL);
 }
 
 /* Its number must differ from those of the last daemon's lanes too. */

@@ -2,8 +2,6 @@
 
 #include "supervisor/daemon/calls.h"
 
-#include <sys/socket.h>
-
 #define MAX_REPLY (2 * BATCH_SIZE)
 #define MAX_NOTICES 64
 
@@ -40,17 +38,8 @@ void lines_close(struct instance *instance)
 
 static int open_line(const struct worker *worker)
 {
-	auto_close int ours = -1, theirs = -1;
-	int ends[2];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return -1;
-	ours = ends[0];
-	theirs = ends[1];
-	return frame_send(worker->channel, &FILES_REQUEST(OPEN_LINE, open_line, true)->base,
-			  &(struct frame_fds){ 1, { theirs } }, deadline_in(0)) < 0
-		       ? -1
-		       : take_fd(&ours);
+	return message_open_socket(worker->channel, &FILES_REQUEST(OPEN_LINE, open_line)->base,
+				   NULL);
 }
 
 static int start_worker(struct instance *instance, struct worker *worker, struct error *err)

@@ -2,6 +2,8 @@
 
 #include "common/text.h"
 
+#include <sys/socket.h>
+
 #define REPLACEMENT "\xef\xbf\xbd"
 
 void *message_copy(const ProtobufCMessage *message)
@@ -12,6 +14,21 @@ void *message_copy(const ProtobufCMessage *message)
 	return frame ? protobuf_c_message_unpack(message->descriptor, NULL, size - FRAME_HEADER,
 						 frame + FRAME_HEADER)
 		     : NULL;
+}
+
+int message_open_socket(int channel, const ProtobufCMessage *request, const ProtobufCMessage *first)
+{
+	auto_fds struct frame_fds theirs = { 0 };
+	auto_close int ours = -1;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, theirs.fd) < 0)
+		return -1;
+	theirs.count = 1;
+	ours = theirs.fd[1];
+	if ((first && frame_send(ours, first, NULL, deadline_in(0)) < 0) ||
+	    frame_send(channel, request, &theirs, deadline_in(0)) < 0)
+		return -1;
+	return take_fd(&ours);
 }
 
 /* Visits every string, and stops with false at the first for which `visit` gives that. */

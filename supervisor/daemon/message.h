@@ -13,6 +13,13 @@ void *message_copy(const ProtobufCMessage *message) must_check;
 bool message_is_text(const ProtobufCMessage *message);
 int message_mend(ProtobufCMessage *message) must_check;
 
+/*
+ * Sends a short request with one end of a new socket, on which `first` is waiting unless that is
+ * NULL, and returns the other end. It never waits.
+ */
+int message_open_socket(int channel, const ProtobufCMessage *request, const ProtobufCMessage *first)
+	must_check;
+
 /* For a list of strings in a message that owns it. */
 bool message_list_has(char *const *list, size_t count, const char *text);
 int message_list_add(char ***list, size_t *count, const char *text, size_t length) must_check;

@@ -128,6 +128,7 @@ def clean_host(installed_policy):
     harness.assert_nothing_left()
     for log in harness.STATE.glob("audit/*"):
         log.unlink()
+    shutil.rmtree(harness.STATE / "lasting", ignore_errors=True)
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def test_verdicts_name_their_rule_or_the_one_to_add(explain):
         ("10.20.1.1", 0, '`allow_cidrs: ["10.20.0.0/16"]`'),
         ("10.20.9.1:80", 1, '`deny_cidrs: ["10.20.9.0/24"]`'),
         ("64:ff9b::10.21.0.1", 1, '10.21.0.1 is a private address; add `allow_cidrs: ["10.21.0.1'),
-        ("[2001:db8::1]:443", 1, "An allowed name that resolves to this address still reaches it"),
+        ("[2001:db8::e]:443", 1, "An allowed name that resolves to this address still reaches it"),
         ("host.cubby.internal", 0, "allowed only on 11434."),
         ("host.cubby.internal:22", 1, "add `host_ports: [22]`"),
         ("localhost:11434", 1, "its own loopback"),
