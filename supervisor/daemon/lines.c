@@ -38,8 +38,8 @@ void lines_close(struct instance *instance)
 
 static int open_line(const struct worker *worker)
 {
-	return message_open_socket(worker->channel, &FILES_REQUEST(OPEN_LINE, open_line)->base,
-				   NULL);
+	return message_open_socket(worker->channel,
+				   &FILES_REQUEST(OPEN_LINE, open_line, true)->base, NULL);
 }
 
 static int start_worker(struct instance *instance, struct worker *worker, struct error *err)
