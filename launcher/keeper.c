@@ -36,7 +36,7 @@ void keeper_stop(struct sandbox *sandbox)
 	egress_close(sandbox);
 	child_reap(&sandbox->init);
 	close_owned(&sandbox->init_channel);
-	usage_measure(sandbox);
+	usage_count_time(sandbox);
 }
 
 static struct sockaddr_un keeper_address(const struct sandbox *sandbox)

@@ -308,6 +308,7 @@ void audit_create(const struct sandbox *sandbox);
 void audit_event(const struct sandbox *sandbox, const char *operation, const char *outcome);
 
 /* usage.c */
+void usage_count_time(struct sandbox *sandbox);
 void usage_measure(struct sandbox *sandbox);
 void usage_record(struct sandbox *sandbox);
 

@@ -10,16 +10,22 @@ static uint64_t microseconds(struct timeval time)
 	return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
 }
 
+void usage_count_time(struct sandbox *sandbox)
+{
+	int64_t now_ns = clock_ns(CLOCK_BOOTTIME);
+
+	if (sandbox->started_ns)
+		sandbox->usage.run_us += (uint64_t)(now_ns - sandbox->started_ns) / 1000;
+	sandbox->started_ns = sandbox->init >= 0 ? now_ns : 0;
+}
+
 void usage_measure(struct sandbox *sandbox)
 {
 	Usage *usage = &sandbox->usage;
-	int64_t now_ns = clock_ns(CLOCK_BOOTTIME);
 	struct rusage reaped = { 0 };
 	struct statfs volume;
 
-	if (sandbox->started_ns)
-		usage->run_us += (uint64_t)(now_ns - sandbox->started_ns) / 1000;
-	sandbox->started_ns = sandbox->init >= 0 ? now_ns : 0;
+	usage_count_time(sandbox);
 	if (sandbox->cgroups.entries.count > 0)
 		cgroup_measure(&sandbox->cgroups, &sandbox->record, usage);
 	/* On cgroup v1 a one-shot sandbox has no cgroup that counts this. */

@@ -135,6 +135,12 @@ static char **terminated(char **list, size_t count)
 	return copy;
 }
 
+static void drop_privileges(const InitSetup *setup)
+{
+	if (process_become(setup->environment->uid) < 0 || caps_keep_only(setup->capabilities) < 0)
+		init_fail("drop init's privileges");
+}
+
 static _Noreturn void become_command(const struct init *init, int line)
 {
 	const InitSetup *setup = init->setup;
@@ -146,10 +152,13 @@ static _Noreturn void become_command(const struct init *init, int line)
 	if (dup2(line, CHANNEL_FD) < 0)
 		_exit(1);
 	confine(init);
+	if (!setup->lasting)
+		drop_privileges(setup); /* There is no workload yet, and the start is quicker so. */
 	exec = await_exec(setup);
-	if (unshare(CLONE_FS) < 0 || process_become(setup->environment->uid) < 0 ||
-	    caps_keep_only(setup->capabilities) < 0)
-		init_fail("drop init's privileges");
+	if (setup->lasting)
+		drop_privileges(setup);
+	if (unshare(CLONE_FS) < 0)
+		init_fail("enter the working directory");
 	environ = terminated(exec->variables, exec->n_variables);
 	argv = terminated(exec->argv, exec->n_argv);
 	enter_directory(setup->environment->workdir, exec->directory);

@@ -8,7 +8,11 @@
 #include <sys/param.h>
 #include <sys/uio.h>
 
-enum access { READING, WRITING };
+enum access {
+	PEEKING, /* Nothing reaches the client before the last answer, and so before the record. */
+	READING,
+	WRITING,
+};
 
 static int check_path(const char *path, struct error *err)
 {
@@ -37,7 +41,7 @@ static int begin(struct call *call, char *path, enum access access, struct line 
 			instance->view->id);
 	if (lines_take(instance, access == WRITING, line, err) < 0)
 		return -1;
-	return audit_intend(call, err) < 0 && access == WRITING ? -1 : 0;
+	return access != PEEKING && audit_intend(call, err) < 0 && access == WRITING ? -1 : 0;
 }
 
 /* The record has the path where the call landed, which a link may have made another. */
@@ -82,7 +86,7 @@ int call_stat(struct call *call, struct error *err)
 {
 	char *path = call->request->stat;
 
-	return ask(call, path, READING, FILES_REQUEST(STAT, stat, path), err);
+	return ask(call, path, PEEKING, FILES_REQUEST(STAT, stat, path), err);
 }
 
 int call_mkdir(struct call *call, struct error *err)
@@ -176,6 +180,7 @@ static int pass_pipe(struct call *call, struct line *line, struct error *err)
 	if (fstat(pipe, &status) < 0 || !S_ISFIFO(status.st_mode) ||
 	    (fcntl(pipe, F_GETFL) & O_ACCMODE) != O_RDONLY)
 		return fail(err, ERR_INTERNAL, "the files worker gave no proper reply");
+	(void)!audit_intend(call, err);
 	answer.entry = line->reply->opened;
 	if (call->request->descriptors)
 		return call_send(call, &answer, &(struct frame_fds){ 1, { pipe } }, err);
@@ -187,7 +192,7 @@ int call_get(struct call *call, struct error *err)
 	FileGet *get = call->request->get;
 	auto_line struct line line = NO_LINE;
 
-	if (begin(call, get->path, READING, &line, err) < 0 ||
+	if (begin(call, get->path, PEEKING, &line, err) < 0 ||
 	    lines_send(&line, FILES_REQUEST(GET, get, get), -1, err) < 0 ||
 	    !lines_hear(call, &line, err) ||
 	    (line.reply->kind_case == FILES_REPLY__KIND_OPENED && pass_pipe(call, &line, err) < 0))
