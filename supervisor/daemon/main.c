@@ -91,7 +91,7 @@ static int open_socket(struct error *err)
 	(void)umask(0117);
 	result = bind(listener, (const struct sockaddr *)&address, sizeof address);
 	(void)umask(077);
-	if (result < 0 || listen(listener, SOMAXCONN) < 0)
+	if (listener < 0 || result < 0 || listen(listener, SOMAXCONN) < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot listen on " SOCKET_PATH ": %m");
 	return listener;
 }
@@ -108,7 +108,9 @@ static void serve(void *unused)
 	int listener;
 
 	(void)unused;
-	if (store_open(&err) < 0 || adopt_all(&err) < 0 || (listener = open_socket(&err)) < 0)
+	/* Clients wait in its queue until the sandboxes have been adopted. */
+	listener = open_socket(&err);
+	if (listener < 0 || store_open(&err) < 0 || adopt_all(&err) < 0)
 		give_up(&err);
 	if (trails_start() < 0 || retention_start() < 0 || pool_start() < 0) {
 		(void)no_memory(&err);

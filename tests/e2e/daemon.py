@@ -103,9 +103,11 @@ class Daemon:
     @staticmethod
     def listens():
         try:
-            with Client():
-                return True
-        except OSError:
+            with Client() as client:
+                client.call()
+        except Refused:  # It names no operation.
+            return True
+        except (OSError, AssertionError):
             return False
 
     def kill(self, number=signal.SIGKILL):
