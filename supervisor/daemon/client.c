@@ -1,5 +1,6 @@
 #include "supervisor/daemon/client.h"
 
+#include <stdatomic.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 
@@ -39,13 +40,14 @@ static void *charge(void *context, size_t size)
 	struct received *received = context;
 	size_t cost = size + 2 * sizeof(size_t); /* With malloc()'s own. */
 
-	if (received->charged + cost > MAX_UNPACKED ||
-	    received->account->charged + cost > MAX_CHARGED) {
+	/* Counted first, since other threads may be charging the same user. */
+	if (atomic_fetch_add(&received->account->charged, cost) + cost > MAX_CHARGED ||
+	    received->charged + cost > MAX_UNPACKED) {
+		received->account->charged -= cost;
 		errno = ENOMEM;
 		return NULL;
 	}
 	received->charged += cost;
-	received->account->charged += cost;
 	return malloc(size);
 }
 

@@ -142,7 +142,9 @@ def test_one_users_unfinished_frames_are_limited(daemon, member, neighbour):
         clients = [stack.enter_context(Client(member)) for _ in range(64)]
         for client in clients:
             client.socket.sendall(struct.pack(">I", 4 * MIB))
-        assert code_of(clients[-1].receive) == "limit_reached"
+        by_socket = {client.socket: client for client in clients}
+        answered, _, _ = select.select(list(by_socket), [], [], PATIENCE)
+        assert code_of(by_socket[answered[0]].receive) == "limit_reached"
         assert stack.enter_context(Client(neighbour)).sandboxes() == []
 
 
