@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdint.h>
+#include <sys/time.h>
 #include <time.h>
 
 #define NO_DEADLINE INT64_MAX
@@ -18,6 +19,17 @@ static inline int64_t clock_ns(clockid_t clock)
 static inline int64_t deadline_in(int64_t ms)
 {
 	return clock_ns(CLOCK_BOOTTIME) / 1000000 + ms;
+}
+
+/* For a time of day, which is rounded up. */
+static inline int64_t deadline_at(int64_t time_ns)
+{
+	return deadline_in((time_ns - clock_ns(CLOCK_REALTIME) + 999999) / 1000000);
+}
+
+static inline uint64_t microseconds(struct timeval time)
+{
+	return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
 }
 
 /* The time left, as poll() takes it. A far deadline needs more than one poll(). */

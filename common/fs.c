@@ -105,3 +105,11 @@ struct dirent *fs_next(DIR *dir)
 	} while (entry && (streq(entry->d_name, ".") || streq(entry->d_name, "..")));
 	return entry;
 }
+
+int fs_fill_standard_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			return -1;
+	return 0;
+}

@@ -28,3 +28,6 @@ DIR *fs_list(int fd) must_check;
 
 /* The next entry other than "." and "..". NULL with errno 0 is the end. */
 struct dirent *fs_next(DIR *dir) must_check;
+
+/* Opens the null device as each of descriptors 0 to 2 that is closed. */
+int fs_fill_standard_streams(void) must_check;

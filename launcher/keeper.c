@@ -164,11 +164,6 @@ static void take_caller(struct sandbox *sandbox)
 	}
 }
 
-static int64_t deadline_at(int64_t time_ns)
-{
-	return deadline_in((time_ns - clock_ns(CLOCK_REALTIME) + 999999) / 1000000);
-}
-
 /* Does what has fallen due, and returns when the next thing does. */
 static int64_t keep_time(struct sandbox *sandbox)
 {

@@ -61,17 +61,14 @@ static void describe(const struct sandbox *sandbox, Loan *loan, int folder)
 int loan_grant(const struct sandbox *sandbox, Grant *grant, const struct frame_fds *folders)
 {
 	auto_close int file = must(memfd_create("grant", MFD_CLOEXEC), "make a grant");
-	auto_free uint8_t *frame = NULL;
-	size_t size = 0;
 
 	if (grant->n_loans != folders->count || grant->n_loans > MAX_MOUNTS)
 		die(ERR_INVALID_ARGUMENT, "at most %d folders can be added", MAX_MOUNTS);
 	for (size_t i = 0; i < grant->n_loans; i++)
 		describe(sandbox, grant->loans[i], folders->fd[i]);
 	grant->tenant = (char *)sandbox->plan.grants.tenant;
-	frame = must_allocate(frame_pack(&grant->base, &size));
-	if (fs_write_all(file, frame + FRAME_HEADER, size - FRAME_HEADER) < 0 ||
-	    fchmod(file, 0) < 0 || fchown(file, GRANT_OWNER, GRANT_OWNER) < 0)
+	if (frame_write_file(file, &grant->base) < 0 || fchmod(file, 0) < 0 ||
+	    fchown(file, GRANT_OWNER, GRANT_OWNER) < 0)
 		must(-1, "make a grant");
 	return must(openat(sandbox->proc, must_format("self/fd/%d", file), O_PATH | O_CLOEXEC),
 		    "make a grant");
@@ -79,11 +76,10 @@ int loan_grant(const struct sandbox *sandbox, Grant *grant, const struct frame_f
 
 static const Grant *take_grant(const struct sandbox *sandbox, int held)
 {
-	auto_free uint8_t *packed = must_allocate(malloc(MAX_FIRST_REQUEST));
 	auto_close int file = -1;
 	struct statfs filesystem;
 	struct stat status;
-	int size;
+	const Grant *grant;
 
 	/* A filesystem of the caller's own could show any owner. */
 	if (fstatfs(held, &filesystem) < 0 || filesystem.f_type != TMPFS_MAGIC ||
@@ -92,9 +88,9 @@ static const Grant *take_grant(const struct sandbox *sandbox, int held)
 	file = must(openat(sandbox->proc, must_format("self/fd/%d", held), O_RDWR | O_CLOEXEC),
 		    "read a grant");
 	must(flock(file, LOCK_EX), "read a grant");
-	size = must(read(file, packed, MAX_FIRST_REQUEST), "read a grant");
+	grant = frame_read_file(file, &grant__descriptor, MAX_FIRST_REQUEST);
 	must(ftruncate(file, 0), "use up a grant");
-	return grant__unpack(NULL, (size_t)size, packed);
+	return grant;
 }
 
 /* Replaces whatever the caller said of the loans with what the grant says. */

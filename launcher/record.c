@@ -19,28 +19,21 @@
 /* NULL for one that is torn. */
 Record *record_read(int fd)
 {
-	off_t size = must(lseek(fd, 0, SEEK_END), "read a sandbox's record");
-	auto_free uint8_t *packed = must_allocate(malloc((size_t)size + 1));
-	Record *record;
+	Record *record = frame_read_file(fd, &record__descriptor, SIZE_MAX);
 
-	size = must(pread(fd, packed, (size_t)size, 0), "read a sandbox's record");
-	errno = 0;
-	record = size > 0 ? record__unpack(NULL, (size_t)size, packed) : NULL;
 	/* Want of memory must not make somebody's record look torn. */
-	return !record && errno == ENOMEM ? must_allocate(NULL) : record;
+	must(record || errno == EBADMSG ? 0 : -1, "read a sandbox's record");
+	return record;
 }
 
 static int write_record(int fd, const Record *record)
 {
-	size_t size = 0;
-	auto_free uint8_t *frame = frame_pack(&record->base, &size);
+	size_t size = record__get_packed_size(record);
 
-	errno = size > MAX_RECORD ? EFBIG : errno;
-	if (!frame || size > MAX_RECORD || lseek(fd, 0, SEEK_SET) < 0 ||
-	    fs_write_all(fd, frame + FRAME_HEADER, size - FRAME_HEADER) < 0)
+	errno = EFBIG;
+	if (size > MAX_RECORD || frame_write_file(fd, &record->base) < 0)
 		return -1;
-	return record->kept_until_ns || record->create ? ftruncate(fd, (off_t)size - FRAME_HEADER)
-						       : 0;
+	return record->kept_until_ns || record->create ? ftruncate(fd, (off_t)size) : 0;
 }
 
 bool record_try_lock(int fd)

@@ -5,11 +5,6 @@
 #include <sys/resource.h>
 #include <sys/vfs.h>
 
-static uint64_t microseconds(struct timeval time)
-{
-	return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
-}
-
 void usage_count_time(struct sandbox *sandbox)
 {
 	int64_t now_ns = clock_ns(CLOCK_BOOTTIME);

@@ -1,7 +1,10 @@
 #include "proto/frame.h"
 
+#include "common/fs.h"
+
 #include <endian.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 union control {
 	struct cmsghdr header;
@@ -33,6 +36,38 @@ uint8_t *frame_pack(const ProtobufCMessage *message, size_t *ret_size)
 	memcpy(frame, &header, FRAME_HEADER);
 	*ret_size = FRAME_HEADER + protobuf_c_message_pack(message, frame + FRAME_HEADER);
 	return frame;
+}
+
+int frame_write_file(int fd, const ProtobufCMessage *message)
+{
+	size_t size = 0;
+	auto_free uint8_t *frame = frame_pack(message, &size);
+
+	return !frame || lseek(fd, 0, SEEK_SET) < 0
+		       ? -1
+		       : fs_write_all(fd, frame + FRAME_HEADER, size - FRAME_HEADER);
+}
+
+void *frame_read_file(int fd, const ProtobufCMessageDescriptor *type, size_t max_size)
+{
+	auto_free uint8_t *packed = NULL;
+	struct stat status;
+	void *message;
+	ssize_t size;
+
+	if (fstat(fd, &status) < 0)
+		return NULL;
+	errno = EBADMSG;
+	if (!S_ISREG(status.st_mode) || status.st_size == 0 || (size_t)status.st_size > max_size)
+		return NULL;
+	packed = malloc((size_t)status.st_size);
+	size = packed ? pread(fd, packed, (size_t)status.st_size, 0) : -1;
+	if (size < 0)
+		return NULL;
+	errno = 0;
+	message = protobuf_c_message_unpack(type, NULL, (size_t)size, packed);
+	errno = errno == ENOMEM ? ENOMEM : EBADMSG;
+	return message;
 }
 
 size_t frame_length(const uint8_t header[FRAME_HEADER])

@@ -33,6 +33,12 @@ void frame_message_free(void *owner);
 /* Returns the header and the message in one allocation, or NULL. */
 uint8_t *frame_pack(const ProtobufCMessage *message, size_t *ret_size) must_check;
 
+/* A file that is one message, with no header. Both use fd from its start, and set errno. */
+int frame_write_file(int fd, const ProtobufCMessage *message) must_check;
+
+/* NULL with EBADMSG if it is empty, too long, torn or no regular file. */
+void *frame_read_file(int fd, const ProtobufCMessageDescriptor *type, size_t max_size) must_check;
+
 /* The length of the message that follows a header. */
 size_t frame_length(const uint8_t header[FRAME_HEADER]);
 

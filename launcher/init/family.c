@@ -17,11 +17,6 @@ void family_begin(struct family *family, pid_t first, const Spec *spec)
 				   .next_round = NO_DEADLINE };
 }
 
-static uint64_t microseconds(struct timeval time)
-{
-	return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
-}
-
 /* Returns whether there may be more. */
 static bool reap_one(struct family *family, int options)
 {

@@ -55,21 +55,11 @@ static int visit_folder(struct live *live, const char *path, visitor *visit, str
 
 static void *read_stored(int fd, const ProtobufCMessageDescriptor *type)
 {
-	auto_free uint8_t *packed = NULL;
-	struct stat status;
-	size_t size;
+	void *message = frame_read_file(fd, type, STORED_MAX_SIZE);
 
-	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
-		return NULL;
-	size = (size_t)status.st_size;
-	if (size == 0 || size > STORED_MAX_SIZE)
-		return NULL;
-	packed = malloc(size);
-	if (!packed)
+	if (!message && errno == ENOMEM)
 		arena_exhausted();
-	if (fs_read_full(fd, packed, size) != (ssize_t)size)
-		return NULL;
-	return protobuf_c_message_unpack(type, NULL, size, packed);
+	return message;
 }
 
 #define removes(live, list, name)                   \

@@ -158,9 +158,8 @@ static int bad_usage(const char *what)
 /* Whatever started this may have closed a standard stream, or told it to ignore its children. */
 static void reset_inherited(void)
 {
-	for (int fd = 0; fd <= STDERR_FILENO; fd++)
-		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-			exit(EXIT_FAILURE);
+	if (fs_fill_standard_streams() < 0)
+		exit(EXIT_FAILURE);
 	(void)signal(SIGCHLD, SIG_DFL);
 	(void)signal(SIGXFSZ, SIG_IGN);
 	(void)setvbuf(stderr, NULL, _IOLBF, 0);

@@ -1,4 +1,5 @@
 /* cubby: the command line. It has no privilege; the launcher checks all that it asks for. */
+#include "common/fs.h"
 #include "supervisor/cli/cli.h"
 
 #include "common/paths.h"
@@ -29,14 +30,6 @@ static void list_commands(FILE *out, const char *group)
 }
 
 /* Otherwise the next file to be opened would be taken for a standard stream. */
-static bool fill_standard_streams(void)
-{
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-			return false;
-	return true;
-}
-
 static int dispatch(const struct cli_command *command, int argc, char **argv)
 {
 	__attribute__((cleanup(arguments_done))) struct arguments arguments = { 0 };
@@ -78,7 +71,7 @@ int main(int argc, char **argv)
 	const char *first = argc > 1 ? argv[1] : "", *second = argc > 2 ? argv[2] : "";
 	bool is_group = false;
 
-	if (!fill_standard_streams())
+	if (fs_fill_standard_streams() < 0)
 		return EXIT_CUBBY_FAILED;
 	(void)setvbuf(stderr, NULL, _IOLBF, 0);
 	for (const struct cli_command *command = cli_commands; command->name; command++) {

@@ -1,4 +1,5 @@
 /* cubbyd: holds every tenant's long-lived sandboxes. It has no privilege, and may be killed. */
+#include "common/fs.h"
 #include "common/paths.h"
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
@@ -163,9 +164,8 @@ int main(int argc, char **argv)
 {
 	struct error err;
 
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-			return EXIT_FAILURE;
+	if (fs_fill_standard_streams() < 0)
+		return EXIT_FAILURE;
 	(void)setvbuf(stderr, NULL, _IOLBF, 0);
 	if (argc == 2 && streq(argv[1], "--version"))
 		return puts("cubbyd " CUBBY_VERSION) == EOF;

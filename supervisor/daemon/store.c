@@ -139,11 +139,6 @@ void store_change(const char *sql, const struct value *values)
 		first_failure = result;
 }
 
-int store_changed(void)
-{
-	return sqlite3_changes(database);
-}
-
 void store_begin(void)
 {
 	first_failure = 0;

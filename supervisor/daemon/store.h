@@ -43,9 +43,6 @@ void store_begin(void);
 void store_change(const char *sql, const struct value *values);
 int store_commit(struct error *err);
 
-/* How many rows the last change touched. */
-int store_changed(void);
-
 int store_flush(struct error *err) must_check;
 
 /* For long reading, in fiber_offload(): a connection and a statement of the caller's own. */

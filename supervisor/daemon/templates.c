@@ -69,15 +69,13 @@ static int save(const char *tenant, const OwnTemplate *own, struct error *err)
 {
 	const char *name = own->template_->name;
 	auto_close int folder = make_folder(tenant), fd = -1;
-	size_t size = 0;
-	auto_free uint8_t *frame = frame_pack(&own->base, &size);
 
 	if (count_others(folder, name) >= MAX_TEMPLATES)
 		return fail(err, ERR_LIMIT_REACHED, "a tenant may have %d templates; remove one",
 			    MAX_TEMPLATES);
 	fd = fs_open_beneath(folder, STAGED, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-	if (!frame || fd < 0 || fs_write_all(fd, frame + FRAME_HEADER, size - FRAME_HEADER) < 0 ||
-	    fsync(fd) < 0 || renameat(folder, STAGED, folder, name) < 0 || fsync(folder) < 0)
+	if (fd < 0 || frame_write_file(fd, &own->base) < 0 || fsync(fd) < 0 ||
+	    renameat(folder, STAGED, folder, name) < 0 || fsync(folder) < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot store the template: %m; try again");
 	return 0;
 }

@@ -14,11 +14,6 @@
 #define RETRY_MS 5000
 #define CLOCK_MS 60000 /* The time of day can be set, and the host suspended. */
 
-static int64_t at_time(int64_t time_ns)
-{
-	return deadline_in((time_ns - clock_ns(CLOCK_REALTIME) + NS_PER_MS - 1) / NS_PER_MS);
-}
-
 static bool is_over(const struct instance *instance)
 {
 	return instance->view->state == EXPIRED || instance->view->state == LOST;
@@ -28,7 +23,7 @@ static int64_t removal_due(const struct instance *instance)
 {
 	if (instance->abandoned)
 		return 0;
-	return is_over(instance) ? at_time(instance->view->kept_until_ns) : NO_DEADLINE;
+	return is_over(instance) ? deadline_at(instance->view->kept_until_ns) : NO_DEADLINE;
 }
 
 static int remove_it(struct instance *instance, struct error *err)
@@ -42,7 +37,7 @@ static int remove_it(struct instance *instance, struct error *err)
 
 static int64_t expiry_due(const struct instance *instance)
 {
-	return is_over(instance) ? NO_DEADLINE : at_time(instance->view->expires_ns);
+	return is_over(instance) ? NO_DEADLINE : deadline_at(instance->view->expires_ns);
 }
 
 static int64_t tidying_due(const struct instance *instance)
