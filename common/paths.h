@@ -9,6 +9,9 @@
 #define INIT_PATH LIBEXEC_DIR "/cubby-init"
 #define FILES_PATH LIBEXEC_DIR "/cubby-files"
 #define EGRESS_PATH LIBEXEC_DIR "/cubby-egress"
+#define FETCH_PATH LIBEXEC_DIR "/cubby-fetch"
+#define BUCKET_PATH LIBEXEC_DIR "/cubby-bucket"
+#define IMAGE_PATH LIBEXEC_DIR "/cubby-image"
 #define COMPILER_PATH LIBEXEC_DIR "/cubby-policy"
 
 #define POLICY_DIR "/etc/cubby"
@@ -23,6 +26,12 @@
 #define LASTING_DIR STATE_DIR "/lasting"     /* The records of sandboxes that cubbyd holds. */
 #define REVISIONS_DIR STATE_DIR "/revisions" /* The compiled policies that those name. */
 #define KEEPERS_DIR "/run/cubby-keepers"
+#define STORED_DIR STATE_DIR "/stored" /* TENANT/snapshot.ID and TENANT/workspace.NAME */
+
+/* These change only under the lock on RECORDS_DIR. The first two hold links to the same Images. */
+#define IMAGE_NAMES_DIR STATE_DIR "/images/names"
+#define IMAGE_IDS_DIR STATE_DIR "/images/ids"
+#define LAYERS_DIR STATE_DIR "/images/layers"
 
 /* The user cubby's alone, but for the socket. */
 #define DAEMON_USER "cubby"

@@ -16,6 +16,11 @@
 #define VOLUME_HOME "home"
 #define VOLUME_WORKSPACE "workspace"
 #define VOLUME_STAGING "staging" /* Only in a lasting sandbox, for its files worker. */
+#define VOLUME_ROOT "root"	 /* This and the next are made when they are first needed. */
+#define VOLUME_SCRATCH "scratch" /* For overlayfs and for buckets. */
+
+/* The smallest volume that can have a journal. A smaller spec's journalled blank has this size. */
+#define JOURNAL_FROM (8 * MIB)
 
 /* Numbers are little-endian. The two sizes account for every byte after the header. */
 struct policy_header {

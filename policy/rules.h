@@ -11,6 +11,9 @@
 /* For each of a template's mounts and skills, and again for what a caller adds. */
 #define MAX_MOUNTS 16
 #define MAX_SKILLS 64
+#define MAX_BUCKETS 10
+#define MAX_WORKSPACES 4 /* Named ones in one sandbox. */
+#define MAX_LAYERS 128	 /* Of an image. */
 
 /* For each template. */
 #define MAX_LAYOUT 256

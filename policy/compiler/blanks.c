@@ -17,8 +17,7 @@
 /* Writing this many zeros costs less than starting another write. */
 #define MAX_GAP (16 * BLOCK)
 
-/* Below the first, mkfs makes no journal. Below the second it makes its smallest, of 4 MiB. */
-#define JOURNAL_FROM (8 * MIB)
+/* Below this, mkfs makes its smallest journal, of 4 MiB. */
 #define FULL_JOURNAL_FROM (128 * MIB)
 #define FULL_JOURNAL "-Jsize=16"
 

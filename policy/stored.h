@@ -1,0 +1,18 @@
+/*
+ * A snapshot or a named workspace is one file, so that making or removing it is one step: an ext4
+ * image, then a packed Stored, then this footer.
+ */
+#pragma once
+
+#include "proto/stored.pb-c.h"
+
+#define STORED_VERSION 1
+
+struct stored_footer {
+	char user[16]; /* The id of the last sandbox to take a named workspace. Only this changes.
+			*/
+	uint32_t size; /* Of the message, little-endian. */
+};
+
+/* Returns NULL and sets errno on failure, to EBADMSG if the file is damaged. */
+Stored *stored_read(int fd, struct stored_footer *ret_footer);
