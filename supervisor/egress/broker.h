@@ -7,10 +7,10 @@
 #include "policy/verdict.h"
 #include "proto/egress.pb-c.h"
 #include "proto/frame.h"
+#include "supervisor/egress/endpoint.h"
+#include "supervisor/egress/resolvers.h"
 
-#include <netinet/in.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
 /* Set before any part starts. The narrowing changes only between turns. */
 extern struct broker {
@@ -56,18 +56,6 @@ bool keeper_ask_resolvers(struct frame_fds *ret_file) must_check;
 void keeper_narrow(void);
 void keeper_report_traffic(void);
 
-/* endpoint.c */
-
-union endpoint {
-	struct sockaddr any;
-	struct sockaddr_in ipv4;
-	struct sockaddr_in6 ipv6;
-};
-
-socklen_t endpoint_make(union endpoint *ret, const struct address *address, uint16_t port);
-struct address endpoint_address(const union endpoint *endpoint);
-uint16_t endpoint_port(const union endpoint *endpoint);
-
 /* host.c: the host's own network, as it is at this moment. */
 int host_network_open(void) must_check;
 bool host_owns(const struct address *address);
@@ -91,14 +79,10 @@ void journal_flush(void);
 /* resolver.c: asking the host's resolvers. `status` is c-ares's. */
 typedef void resolver_answer(void *context, int status, int timeouts, unsigned char *reply,
 			     int size);
-#define RESOLVER_MAX_ADDRESSES 512
 int resolver_open(struct error *err) must_check;
 /* Follows the host's resolv.conf. It may cancel queries, so an answer must not call it. */
 void resolver_refresh(void);
 void resolver_ask(const char *name, int type, resolver_answer *answer, void *context);
-/* Those in an answer to an A or AAAA question, wherever its aliases lead, and their least TTL. */
-size_t resolver_addresses(const uint8_t *reply, int size, int type,
-			  struct address ret[RESOLVER_MAX_ADDRESSES], uint32_t *ret_ttl);
 
 /* nameserver.c: answering the sandbox. */
 int nameserver_open(void) must_check;

@@ -1,5 +1,4 @@
-/* Between the one form of an address and the socket interface's two. */
-#include "supervisor/egress/broker.h"
+#include "supervisor/egress/endpoint.h"
 
 socklen_t endpoint_make(union endpoint *ret, const struct address *address, uint16_t port)
 {

@@ -1,6 +1,8 @@
 /* What the host's network is like. The kernel is asked afresh, so changes are followed. */
 #include "supervisor/egress/broker.h"
 
+#include "supervisor/egress/routes.h"
+
 #include <linux/rtnetlink.h>
 
 #define ROUTE_CHECK_MS 1 /* No longer than may pass anyway between asking and dialling. */
@@ -10,41 +12,7 @@ static int routes = -1;
 
 int host_network_open(void)
 {
-	return routes = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
-}
-
-/* By the route, which also finds whole prefixes that the host answers for. In doubt, true. */
-static bool routed_to_host(const struct address *address)
-{
-	struct address plain = address_unwrap(broker.rules, address);
-	unsigned size = address_is_ipv4(&plain) ? 4 : sizeof plain.bytes;
-	struct {
-		struct nlmsghdr header;
-		struct rtmsg route;
-		struct rtattr attribute;
-		uint8_t destination[16];
-	} ask = {
-		{ NLMSG_LENGTH(sizeof ask.route) + RTA_LENGTH(size), RTM_GETROUTE, NLM_F_REQUEST },
-		{ .rtm_family = size == 4 ? AF_INET : AF_INET6, .rtm_dst_len = size * 8 },
-		{ RTA_LENGTH(size), RTA_DST },
-	};
-	struct {
-		struct nlmsghdr header;
-		union {
-			struct rtmsg route;
-			int error;
-		};
-	} answer;
-
-	memcpy(ask.destination, plain.bytes + sizeof plain.bytes - size, size);
-	if (send(routes, &ask, ask.header.nlmsg_len, 0) < 0 ||
-	    recv(routes, &answer, sizeof answer, 0) != sizeof answer)
-		return true;
-	if (answer.header.nlmsg_type == RTM_NEWROUTE)
-		return answer.route.rtm_type != RTN_UNICAST;
-	/* No route, or one of type unreachable, prohibit or blackhole. Dialling will say so. */
-	return answer.error != -ENETUNREACH && answer.error != -EHOSTUNREACH &&
-	       answer.error != -EACCES && answer.error != -EINVAL && answer.error != -EOPNOTSUPP;
+	return routes = routes_open();
 }
 
 bool host_owns(const struct address *address)
@@ -54,7 +22,7 @@ bool host_owns(const struct address *address)
 	static bool owned;
 
 	if (deadline_left_ms(stale) == 0 || !address_equal(address, &last)) {
-		owned = routed_to_host(address);
+		owned = routes_lead_to_host(routes, broker.rules, address);
 		last = *address;
 		stale = deadline_in(ROUTE_CHECK_MS);
 	}

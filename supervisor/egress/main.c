@@ -14,23 +14,12 @@
 
 #define IDLE_MS 10000 /* Then it exits, and the keeper starts another for the next packet. */
 
-#define SOCKET(family, type)                                         \
-	{                                                            \
-		SCMP_SYS(socket), 0, UINT32_MAX, family,             \
-		{                                                    \
-			{ 1, SCMP_CMP_MASKED_EQ, 0xf, type },        \
-			{                                            \
-				2, SCMP_CMP_MASKED_EQ, UINT32_MAX, 0 \
-			}                                            \
-		}                                                    \
-	}
-
 /* No file, program or process, no Unix socket, and no listening. */
 static const struct allowed_call allowed[] = {
-	SOCKET(AF_INET, SOCK_STREAM),
-	SOCKET(AF_INET, SOCK_DGRAM),
-	SOCKET(AF_INET6, SOCK_STREAM),
-	SOCKET(AF_INET6, SOCK_DGRAM),
+	ALLOWED_SOCKET(AF_INET, SOCK_STREAM),
+	ALLOWED_SOCKET(AF_INET, SOCK_DGRAM),
+	ALLOWED_SOCKET(AF_INET6, SOCK_STREAM),
+	ALLOWED_SOCKET(AF_INET6, SOCK_DGRAM),
 	{ SCMP_SYS(connect) },
 	{ SCMP_SYS(accept4) },
 	{ SCMP_SYS(shutdown) },

@@ -1,0 +1,2 @@
+include supervisor/remote/reach.mk
+ALL_LIBS += $(REACH_LIBS)
