@@ -158,19 +158,38 @@ static bool may_write(const Policy *policy, const struct grants *grants, const c
 	return false;
 }
 
+/* The targets of the mounts, and then those of the buckets. */
+static const char *target_at(const Template *template, size_t i)
+{
+	return i < template->n_mounts ? template->mounts[i]->target
+				      : template->buckets[i - template->n_mounts]->target;
+}
+
+static int check_targets(const Template *template, const Environment *environment,
+			 struct error *err)
+{
+	for (size_t i = 0; i < template->n_mounts + template->n_buckets; i++) {
+		const char *target = target_at(template, i);
+		const char *fault = i < template->n_mounts
+					    ? rule_target_fault(target, environment)
+					    : rule_bucket_target_fault(target, environment);
+
+		for (size_t j = 0; j < i && !fault; j++)
+			if (rule_paths_overlap(target, target_at(template, j)))
+				fault = "overlaps another; give each a place of its own";
+		if (fault)
+			return fail(err, ERR_INVALID_ARGUMENT, "the mount target %.300s %s", target,
+				    fault);
+	}
+	return 0;
+}
+
 static int check_mounts(const Policy *policy, const struct grants *grants, const Template *template,
-			const Environment *environment, struct error *err)
+			struct error *err)
 {
 	for (size_t i = 0; i < template->n_mounts; i++) {
 		const Mount *mount = template->mounts[i];
-		const char *fault = rule_target_fault(mount->target, environment);
 
-		for (size_t j = 0; j < template->n_mounts && !fault; j++)
-			if (j != i && rule_path_within(mount->target, template->mounts[j]->target))
-				fault = "overlaps another; give each a place of its own";
-		if (fault)
-			return fail(err, ERR_INVALID_ARGUMENT, "the mount target %.300s %s",
-				    mount->target, fault);
 		if (!grants_find(policy, grants, GRANT_FOLDER, mount->folder, err))
 			return -1;
 		if (mount->writable && !may_write(policy, grants, mount->folder))
@@ -207,12 +226,21 @@ static bool variables_ok(const Template *template)
 	return total <= VARIABLES_MAX_SIZE;
 }
 
+static bool bucket_ok(const Bucket *bucket)
+{
+	return rule_name_ok(bucket->credential) && !rule_bucket_name_fault(bucket->name) &&
+	       !rule_bucket_prefix_fault(bucket->prefix);
+}
+
 /* The key whose value the compiler would not have accepted, or NULL. */
 static const char *malformed_key(const Template *template)
 {
 	for (size_t i = 0; i < template->n_file_rules; i++)
 		if (i == MAX_FILE_RULES || !rule_pattern_ok(template->file_rules[i]->path))
 			return "file_rules";
+	for (size_t i = 0; i < template->n_buckets; i++)
+		if (i == MAX_BUCKETS || !bucket_ok(template->buckets[i]))
+			return "mounts";
 	for (size_t i = 0; i < template->n_file_roots; i++)
 		if (!streq(template->file_roots[i], VOLUME_WORKSPACE) &&
 		    !streq(template->file_roots[i], VOLUME_TMP))
@@ -247,5 +275,7 @@ int grants_check_template(const Policy *policy, const struct grants *grants,
 		if (!grants_find(policy, grants, GRANT_SKILL, template->skills[i], err))
 			return -1;
 	environment = grants_find(policy, grants, GRANT_ENVIRONMENT, template->environment, err);
-	return environment ? check_mounts(policy, grants, template, environment, err) : -1;
+	if (!environment || check_targets(template, environment, err) < 0)
+		return -1;
+	return check_mounts(policy, grants, template, err);
 }

@@ -1,5 +1,6 @@
 #include "policy/rules.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <limits.h>
 
@@ -50,6 +51,11 @@ bool rule_path_within(const char *path, const char *folder)
 	return strncmp(path, folder, length) == 0 && (path[length] == '\0' || path[length] == '/');
 }
 
+bool rule_paths_overlap(const char *one, const char *other)
+{
+	return rule_path_within(one, other) || rule_path_within(other, one);
+}
+
 static const char *place_fault(const char *path)
 {
 	if (path[0] != '/' || !rule_relative_ok(path + 1))
@@ -57,7 +63,7 @@ static const char *place_fault(const char *path)
 	if (strlen(path) > TARGET_MAX_LENGTH)
 		return "is longer than 1024 bytes";
 	for (size_t i = 0; i < ARRAY_LEN(reserved); i++)
-		if (rule_path_within(path, reserved[i]) || rule_path_within(reserved[i], path))
+		if (rule_paths_overlap(path, reserved[i]))
 			return "is reserved for the sandbox's system; choose a path such as /data";
 	return streq(path, "/tmp") ? "is the sandbox's own; choose a folder inside it" : NULL;
 }
@@ -77,6 +83,43 @@ const char *rule_target_fault(const char *target, const Environment *environment
 	const char *fault = rule_workdir_fault(target, environment->home);
 
 	return !fault && covers(target, environment->workdir) ? "would hide the workspace" : fault;
+}
+
+const char *rule_bucket_target_fault(const char *target, const Environment *environment)
+{
+	const char *fault = rule_target_fault(target, environment);
+
+	if (!fault && (streq(target, environment->workdir) || streq(target, environment->home)))
+		return "is the workspace or the home folder, which no bucket can be; choose a path such as /data";
+	return fault;
+}
+
+const char *rule_bucket_name_fault(const char *name)
+{
+	if (strstr(name, "://") || starts_with(name, "arn:"))
+		return "is a URL or an ARN; write only the bucket's name, with its folders under 'prefix' and its server as the credential's --endpoint";
+	if (strchr(name, '/'))
+		return "has a '/'; write only the bucket's name, with its folders under 'prefix'";
+	if (!rule_name_ok(name) || name[0] == '_')
+		return "must be up to 63 letters, digits, '.', '_' and '-', starting with a letter or digit";
+	return NULL;
+}
+
+const char *rule_bucket_prefix_fault(const char *prefix)
+{
+	const size_t length = strlen(prefix);
+
+	if (length > PREFIX_MAX_LENGTH)
+		return "is longer than 512 bytes";
+	/* Some servers take a backslash for a slash. */
+	for (size_t i = 0; i < length; i++)
+		if (iscntrl((unsigned char)prefix[i]) || prefix[i] == '\\')
+			return "has a control character or a backslash; write folders such as reports/2026/";
+	if (prefix[0] == '/' || starts_with(prefix, "./") || strstr(prefix, "/./") ||
+	    strstr(prefix, "..") || strstr(prefix, "//") ||
+	    (length > 0 && prefix[length - 1] != '/'))
+		return "must be folders such as reports/2026/, with no '..', '//' or folder named '.'";
+	return NULL;
 }
 
 static bool matches_any(const char *text, const char *const *patterns, int flags)

@@ -7,6 +7,7 @@
 #define NAME_MAX_LENGTH 63
 #define NAME_RULE "up to 63 letters, digits, '.', '_' and '-', starting with a letter, digit or '_'"
 #define TARGET_MAX_LENGTH 1024
+#define PREFIX_MAX_LENGTH 512 /* Of a bucket's. It leaves half of an S3 key for the path. */
 
 /* For each of a template's mounts and skills, and again for what a caller adds. */
 #define MAX_MOUNTS 16
@@ -39,9 +40,22 @@ bool rule_pattern_ok(const char *pattern);
 /* Whether path is `folder` or lies inside it. Both are in normal form. */
 bool rule_path_within(const char *path, const char *folder);
 
-/* These return NULL, or what is wrong, worded to follow the path in a message. */
+/* Whether either is the other, or lies inside it. */
+bool rule_paths_overlap(const char *one, const char *other);
+
+/* These return NULL, or what is wrong, worded to follow the value in a message. */
 const char *rule_workdir_fault(const char *workdir, const char *home);
 const char *rule_target_fault(const char *target, const Environment *environment);
+const char *rule_bucket_target_fault(const char *target, const Environment *environment);
+
+/* A name that passes needs no escaping in a URL or in a program's arguments. */
+const char *rule_bucket_name_fault(const char *name);
+
+/*
+ * For the normal form: empty, or folders with a '/' after each. Like any S3 key it may hold ',',
+ * ':', '%', '?' and spaces, so encode it for a URL, and keep it out of lists of options.
+ */
+const char *rule_bucket_prefix_fault(const char *prefix);
 
 /*
  * Whether programs on the host run this file, or obey it, without being asked: git's hooks and

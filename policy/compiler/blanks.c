@@ -1,6 +1,7 @@
 #include "policy/compiler/blanks.h"
 
 #include "common/fs.h"
+#include "common/text.h"
 #include "policy/file.h"
 #include "policy/units.h"
 
@@ -139,19 +140,15 @@ static int make_blank(struct arena *arena, Blank *blank, FILE *data, struct erro
 	return errno == ENXIO ? 0 : fail(err, ERR_INTERNAL, "read a blank volume: %m");
 }
 
-static bool has_blank(const Policy *policy, uint64_t size)
-{
-	for (size_t i = 0; i < policy->n_blanks; i++)
-		if (policy->blanks[i]->size == size)
-			return true;
-	return false;
-}
-
 static int add_blank(struct arena *arena, Policy *policy, uint64_t size, bool journalled,
 		     FILE *data, struct error *err)
 {
-	Blank *blank = arena_alloc(arena, sizeof *blank);
+	Blank *blank;
 
+	for (size_t i = 0; i < policy->n_blanks; i++)
+		if (policy->blanks[i]->size == size && policy->blanks[i]->journalled == journalled)
+			return 0;
+	blank = arena_alloc(arena, sizeof *blank);
 	blank__init(blank);
 	blank->size = size;
 	blank->journalled = journalled;
@@ -159,18 +156,25 @@ static int add_blank(struct arena *arena, Policy *policy, uint64_t size, bool jo
 	return make_blank(arena, blank, data, err);
 }
 
+/* Whatever its own storage, it may have a named workspace or a snapshot. */
+static int add_blanks_for(struct arena *arena, Policy *policy, const Spec *spec, FILE *data,
+			  struct error *err)
+{
+	if (add_blank(arena, policy, MAX(spec->disk, JOURNAL_FROM), true, data, err) == 0)
+		return spec->in_memory ? 0 : add_blank(arena, policy, spec->disk, false, data, err);
+	if (!spec->in_memory || err->code != ERR_UNAVAILABLE)
+		return -1;
+	text_say("the spec %s can have no snapshot or named workspace, because %s", spec->name,
+		 err->message);
+	policy->n_blanks--;
+	return 0;
+}
+
 int blanks_make(struct arena *arena, Policy *policy, FILE *data, struct error *err)
 {
 	policy->n_blanks = 0;
-	for (size_t i = 0; i < policy->n_specs; i++) {
-		const Spec *spec = policy->specs[i];
-
-		if (spec->in_memory || has_blank(policy, spec->disk))
-			continue;
-		if ((spec->disk >= JOURNAL_FROM &&
-		     add_blank(arena, policy, spec->disk, true, data, err) < 0) ||
-		    add_blank(arena, policy, spec->disk, false, data, err) < 0)
+	for (size_t i = 0; i < policy->n_specs; i++)
+		if (add_blanks_for(arena, policy, policy->specs[i], data, err) < 0)
 			return -1;
-	}
 	return 0;
 }

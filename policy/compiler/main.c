@@ -62,6 +62,20 @@ static int check(struct arena *arena, char **args, struct error *err)
 	return compile(arena, args[0], &source, err) ? 0 : -1;
 }
 
+static void name_missing_images(struct arena *arena, const Policy *policy)
+{
+	for (size_t i = 0; i < policy->n_environments; i++) {
+		const Environment *environment = policy->environments[i];
+		const char *image = environment->image;
+
+		if (image[0] && access(arena_printf(arena, IMAGE_NAMES_DIR "/%s", image), F_OK) < 0)
+			text_say(
+				"the environment %s needs the image %s, which is not imported yet; "
+				"run `cubby image import %s SRC`",
+				environment->name, image, image);
+	}
+}
+
 /* The lock comes after the reading, which a pipe can hold up. */
 static int apply(struct arena *arena, char **args, struct error *err)
 {
@@ -69,7 +83,10 @@ static int apply(struct arena *arena, char **args, struct error *err)
 	const Policy *policy = compile(arena, args[0], &source, err);
 	auto_close int lock = policy ? store_lock(err) : -1;
 
-	return lock < 0 ? -1 : store_write(policy, &source, true, err);
+	if (lock < 0 || store_write(policy, &source, true, err) < 0)
+		return -1;
+	name_missing_images(arena, policy);
+	return 0;
 }
 
 /* It keeps the model: a user or a folder that the text names may have gone since. */
@@ -79,13 +96,16 @@ static int refresh(struct arena *arena, char **unused, struct error *err)
 	auto_message Policy *in_force = NULL;
 	const Policy *policy;
 	struct source source;
+	Policy upgraded;
 
 	(void)unused;
 	if (lock < 0)
 		return -1;
-	policy = in_force = store_read(arena, &source);
+	in_force = store_read(arena, &source);
 	if (in_force) {
-		model_upgrade(&source, in_force);
+		upgraded = *in_force;
+		model_upgrade(&source, &upgraded);
+		policy = &upgraded;
 	} else {
 		text_say("cannot use " POLICY_PATH "; applying " POLICY_SOURCE_PATH);
 		policy = compile(arena, POLICY_SOURCE_PATH, &source, err);

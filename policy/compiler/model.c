@@ -1,12 +1,12 @@
 #include "policy/compiler/model.h"
 
 #include "policy/compiler/host.h"
+#include "policy/compiler/mounts.h"
 #include "policy/compiler/network.h"
 #include "policy/compiler/values.h"
 #include "policy/rules.h"
 
 #include <sys/param.h>
-#include <sys/stat.h>
 
 #define TIB (1024 * GIB)
 #define HOUR_MS UINT64_C(3600000)
@@ -15,23 +15,6 @@
 #define USER_MAX_LENGTH 32
 #define MAX_WARM 256
 #define NAMED .name_ok = rule_name_ok, .name_rule = NAME_RULE
-
-/* Where to blame a rule between keys: at the key's value, or at the map if that is a default. */
-static struct place place_of(const struct node *map, const char *key)
-{
-	const struct node *value = tree_get(map, key);
-
-	return (value ? value : map)->place;
-}
-
-/* People end a folder's name with a slash. */
-static char *without_slash(struct reading *reading, const struct node *node)
-{
-	int length = (int)strlen(node->text);
-
-	return arena_printf(reading->source->arena, "%.*s",
-			    length - (length > 1 && node->text[length - 1] == '/'), node->text);
-}
 
 /* Specs */
 
@@ -49,7 +32,7 @@ static void finish_disk(struct reading *reading, const struct node *node, Spec *
 		spec->disk = spec->in_memory ? spec->memory / 2 : 2 * GIB;
 	if (spec->in_memory && spec->memory > 0 && spec->disk > spec->memory / 2)
 		source_blame(
-			reading->source, place_of(node, "disk"),
+			reading->source, tree_place(node, "disk"),
 			"with 'storage: memory', 'disk' may be at most half of 'memory', %s; lower it or raise 'memory'",
 			units_format_size(spec->memory / 2, half));
 	if (spec->max_import == 0)
@@ -71,7 +54,7 @@ static void finish_lifetime(struct reading *reading, const struct node *node, Sp
 		spec->max_lifetime_ms = MAX(24 * HOUR_MS, spec->lifetime_ms);
 	if (spec->lifetime_ms > spec->max_lifetime_ms)
 		source_blame(
-			reading->source, place_of(node, "lifetime"),
+			reading->source, tree_place(node, "lifetime"),
 			"'lifetime' is longer than 'max_lifetime', %s; shorten it or raise 'max_lifetime'",
 			units_format_duration(spec->max_lifetime_ms, most));
 }
@@ -109,10 +92,10 @@ static const struct type spec = { "a map such as {memory: 1GiB}", .keys = spec_k
 
 /* Environments */
 
-static bool parse_image(const char *text, uint64_t *ret)
+static bool read_image(struct reading *reading, const struct key *key, const struct node *node,
+		       union value *value)
 {
-	*ret = 0;
-	return streq(text, "host");
+	return streq(node->text, "host") || values_name.read(reading, key, node, value);
 }
 
 /* A name that starts with a digit could be taken for a uid. */
@@ -125,12 +108,15 @@ static bool read_user(struct reading *reading, const struct key *key, const stru
 	       (name[0] < '0' || name[0] > '9') && values_text.read(reading, key, node, value);
 }
 
-static bool read_place(struct reading *reading, const struct key *key, const struct node *node,
-		       union value *value)
+/* A root that can be written is idmapped, which would open the host's private files. */
+static void check_writable_root(struct reading *reading, const struct node *node)
 {
-	(void)key;
-	value->text = without_slash(reading, node);
-	return value->text[0] != '\0';
+	const struct node *image = tree_get(node, "image");
+
+	if (!image || (image->kind == NODE_SCALAR && streq(image->text, "host")))
+		source_blame(
+			reading->source, tree_place(node, "writable_root"),
+			"'writable_root' needs an imported image, and the host's system is read-only; name one under 'image'");
 }
 
 static void finish_environment(struct reading *reading, const struct node *node, void *message)
@@ -144,23 +130,28 @@ static void finish_environment(struct reading *reading, const struct node *node,
 					 environment->user);
 	fault = rule_workdir_fault(environment->workdir, environment->home);
 	if (fault && environment->workdir[0] != '\0') {
-		source_blame(reading->source, place_of(node, "workdir"),
+		source_blame(reading->source, tree_place(node, "workdir"),
 			     "the workdir " QUOTED " %s", environment->workdir, fault);
 		environment->workdir = "";
 	}
+	if (environment->writable_root)
+		check_writable_root(reading, node);
 }
 
-static const struct type image = { "host", parse_image };
+static const struct type image = {
+	"host, or the name that you give an image in `cubby image import NAME SRC`",
+	.read = read_image,
+};
 static const struct type user = {
 	"a name of up to 32 letters, digits, '.', '_' and '-', starting with a letter or '_'",
 	.read = read_user,
 };
-static const struct type place = { "an absolute path such as /data", .read = read_place };
 
 static const struct key environment_keys[] = {
 	{ "image", &image },
 	{ "user", &user, "sandbox" },
-	{ "workdir", &place, "/workspace" },
+	{ "workdir", &values_place, "/workspace" },
+	{ "writable_root", &values_boolean },
 	{ NULL },
 };
 
@@ -180,7 +171,7 @@ static bool read_fixed_variable(struct reading *reading, const struct key *key,
 static bool read_relative(struct reading *reading, const struct key *key, const struct node *node,
 			  union value *value)
 {
-	char *path = without_slash(reading, node);
+	char *path = values_without_slash(reading, node);
 
 	(void)key;
 	if (!rule_relative_ok(path) || strlen(path) > TARGET_MAX_LENGTH)
@@ -192,7 +183,7 @@ static bool read_relative(struct reading *reading, const struct key *key, const 
 static bool read_top_level(struct reading *reading, const struct key *key, const struct node *node,
 			   union value *value)
 {
-	return !strchr(without_slash(reading, node), '/') &&
+	return !strchr(values_without_slash(reading, node), '/') &&
 	       read_relative(reading, key, node, value);
 }
 
@@ -246,51 +237,10 @@ static void check_variables(struct reading *reading, const struct node *env,
 			     "these variables take more than 256 KiB together; pass some as files");
 }
 
-static void finish_mount(struct reading *reading, const struct node *node, void *message)
-{
-	const Mount *mount = message;
-	ssize_t index = tree_index(tree_get(reading->root, "host_folders"), mount->folder);
-	struct stat status;
-
-	if (mount->writable && index >= 0 &&
-	    stat(reading->policy->host_folders[index]->path, &status) == 0 && status.st_uid == 0)
-		source_blame(
-			reading->source, place_of(node, "writable"),
-			"the folder " QUOTED
-			" belongs to root, and sandboxes write as a folder's owner; give it to another user or mount it read-only",
-			mount->folder);
-}
-
-static void check_target(struct reading *reading, const struct node *mounts,
-			 const Template *template, size_t i)
-{
-	static const Environment unknown = { .home = "", .workdir = "" };
-	ssize_t index = tree_index(tree_get(reading->root, "environments"), template->environment);
-	struct place at = place_of(mounts->items[i], "target");
-	Mount *mount = template->mounts[i];
-	const char *fault = rule_target_fault(
-		mount->target, index < 0 ? &unknown : reading->policy->environments[index]);
-
-	if (fault) {
-		source_blame(reading->source, at, "the target " QUOTED " %s", mount->target, fault);
-		mount->target = "";
-	}
-	for (size_t j = 0; j < i && !fault; j++) {
-		const char *other = template->mounts[j]->target;
-
-		if (other[0] != '\0' && (rule_path_within(mount->target, other) ||
-					 rule_path_within(other, mount->target)))
-			source_blame(reading->source, at,
-				     "the target " QUOTED " overlaps " QUOTED
-				     " on line %u; give each mount a folder of its own",
-				     mount->target, other, mounts->items[j]->place.line);
-	}
-}
-
 static void finish_template(struct reading *reading, const struct node *node, void *message)
 {
 	const struct node *roots = tree_get(node, "file_roots");
-	const Template *template = message;
+	Template *template = message;
 
 	/* Once compiled, an empty list could not be told from the default. */
 	if (roots && roots->kind == NODE_LIST && roots->count == 0)
@@ -298,9 +248,7 @@ static void finish_template(struct reading *reading, const struct node *node, vo
 			reading->source, roots->place,
 			"'file_roots' cannot be empty; to close the channel, add the file rule {path: \"**\", allow: []}");
 	check_variables(reading, tree_get(node, "env"), template);
-	for (size_t i = 0; i < MIN(template->n_mounts, MAX_MOUNTS); i++)
-		if (template->mounts[i]->target[0] != '\0')
-			check_target(reading, tree_get(node, "mounts"), template, i);
+	mounts_finish(reading, tree_get(node, "mounts"), template);
 }
 
 static const struct key variable_keys[] = {
@@ -317,15 +265,6 @@ static const struct type variable = {
 	.name_rule = "letters, digits, '.', '_' and '-', not starting with a digit",
 };
 
-static const struct key mount_keys[] = {
-	{ "folder", &values_reference, .section = "host_folders", .required = true },
-	{ "target", &place, .required = true },
-	{ "writable", &values_boolean },
-	{ NULL },
-};
-
-static const struct type mount = { "a map such as {folder: models, target: /models}",
-				   .keys = mount_keys, .finish = finish_mount };
 static const struct type relative = {
 	"a relative path such as input/raw, of up to 1024 bytes, with no '.' or '..'",
 	.read = read_relative,
@@ -362,7 +301,7 @@ static const struct key template_keys[] = {
 	{ "file_roots", &file_root, .max_count = 2, .distinct = true },
 	{ "file_rules", &file_rule, .max_count = MAX_FILE_RULES },
 	{ "concurrency", &concurrency, "exclusive", .field = "parallel" },
-	{ "mounts", &mount, .max_count = MAX_MOUNTS },
+	{ "mounts", &mounts_entry },
 	{ "skills", &values_reference, .section = "skills", .max_count = MAX_SKILLS,
 	  .distinct = true },
 	{ NULL },
@@ -427,6 +366,7 @@ static const struct key policy_keys[] = {
 	{ "resolvers" },
 	{ "upstream_proxy" },
 	{ "nat64_prefixes" },
+	{ "fetch_cidrs" },
 	{ "audit_retention", &values_duration, "90d", 1, LONGEST_MS, "audit_retention_ms" },
 	{ "audit_size", &values_size, "256MiB", 64 * KIB, 1024 * TIB },
 	{ "host_folders", &host_folder },
@@ -455,8 +395,9 @@ Policy *model_read(struct source *source)
 
 void model_upgrade(struct source *source, Policy *policy)
 {
-	struct reading reading = { source, .policy = policy };
+	struct reading reading = { source, tree_parse(source), policy };
 
+	network_upgrade(&reading);
 	schema_fill_unset(&reading, &whole, &policy->base);
 	for (size_t i = 0; i < policy->n_specs; i++)
 		schema_fill_unset(&reading, &spec, &policy->specs[i]->base);

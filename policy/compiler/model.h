@@ -10,7 +10,10 @@
  */
 Policy *model_read(struct source *source) must_check;
 
-/* In a policy that an earlier version compiled, gives the keys that it lacked their defaults. */
+/*
+ * In a policy that an earlier version compiled from this source, gives the keys that it lacked
+ * their defaults. Its uplink is replaced with one in the arena.
+ */
 void model_upgrade(struct source *source, Policy *policy);
 
 /* Like model_read(), for a source that is one template. What it names is not looked up. */

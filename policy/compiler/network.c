@@ -10,6 +10,7 @@
 #define MAX_RANGES 4096
 #define MAX_HOST_PORTS 1024
 #define MAX_NAT64 16
+#define MAX_FETCH_RANGES 256
 
 /* Quotes the entry, then says what is wrong. Returns true, as a reader does that has blamed. */
 static bool blame(struct reading *reading, const struct node *node, const char *fault)
@@ -36,6 +37,15 @@ static bool read_range(struct reading *reading, const struct key *key, const str
 	range->line = node->place.line;
 	return entry_parse_range(list_of(key), node->text, range, first, &err) == 0 ||
 	       blame(reading, node, err.message);
+}
+
+/* No list of names goes with these, so a name gets no advice to move it there. */
+static bool read_fetch_range(struct reading *reading, const struct key *key,
+			     const struct node *node, union value *value)
+{
+	struct block block;
+
+	return entry_parse_block(node->text, &block) && read_range(reading, key, node, value);
 }
 
 static bool read_nat64(struct reading *reading, const struct key *key, const struct node *node,
@@ -112,6 +122,7 @@ static const char *format_rate(uint64_t bytes, char text[UNITS_TEXT])
 
 static const struct type name = { ENTRY_NAME, .read = read_name };
 static const struct type range = { ENTRY_RANGE, .read = read_range };
+static const struct type fetch_range = { ENTRY_RANGE, .read = read_fetch_range };
 static const struct type nat64 = {
 	"an IPv6 prefix of 32, 40, 48, 56, 64 or 96 bits, such as \"64:ff9b:1::/96\"",
 	.read = read_nat64,
@@ -134,6 +145,7 @@ static const struct key network_keys[] = {
 static const struct type section = { "a map such as {allow: [example.com]}", .keys = network_keys };
 static const struct key nat64_key = { "nat64_prefixes", &nat64, .field = "nat64",
 				      .max_count = MAX_NAT64 };
+static const struct key fetch_key = { "fetch_cidrs", &fetch_range, .max_count = MAX_FETCH_RANGES };
 
 static void add_network(struct reading *reading, const struct node *node, Rules *rules)
 {
@@ -157,10 +169,13 @@ static void add_network(struct reading *reading, const struct node *node, Rules 
 void network_read(struct reading *reading)
 {
 	const struct node *specs = tree_get(reading->root, "specs");
+	Uplink *uplink = reading->policy->uplink = uplink_read(reading);
 	Rules shared = RULES__INIT;
 
-	uplink_read(reading);
-	schema_read_key(reading, &nat64_key, reading->root, &shared.base);
+	schema_read_key(reading, &fetch_key, reading->root, &uplink->base);
+	schema_read_key(reading, &nat64_key, reading->root, &uplink->base);
+	shared.nat64 = uplink->nat64;
+	shared.n_nat64 = uplink->n_nat64;
 	for (size_t i = 0; i < reading->policy->n_specs; i++) {
 		const struct node *node = tree_get(specs->items[i], "network");
 		Rules rules = shared;
@@ -172,4 +187,17 @@ void network_read(struct reading *reading)
 		if (rules.n_allow + rules.n_allow_cidrs + rules.n_host_ports > 0)
 			add_network(reading, node, &rules);
 	}
+}
+
+/* The prefixes were once kept only in networks' rules. Without them a fetch could pass the gateway.
+ */
+void network_upgrade(struct reading *reading)
+{
+	Policy *policy = reading->policy;
+
+	if (!policy->uplink || !reading->root)
+		return;
+	policy->uplink = memcpy(arena_alloc(reading->source->arena, sizeof *policy->uplink),
+				policy->uplink, sizeof *policy->uplink);
+	schema_read_key(reading, &nat64_key, reading->root, &policy->uplink->base);
 }

@@ -414,3 +414,10 @@ const struct node *tree_get(const struct node *map, const char *key)
 
 	return index < 0 ? NULL : map->items[index];
 }
+
+struct place tree_place(const struct node *map, const char *key)
+{
+	const struct node *value = tree_get(map, key);
+
+	return (value ? value : map)->place;
+}

@@ -23,3 +23,6 @@ ssize_t tree_index(const struct node *map, const char *key);
 
 /* The value of a key, or NULL. */
 const struct node *tree_get(const struct node *map, const char *key);
+
+/* Where to blame a rule between keys: at the key's value, or at the map if that is a default. */
+struct place tree_place(const struct node *map, const char *key);

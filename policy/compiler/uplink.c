@@ -121,12 +121,12 @@ static const struct key keys[] = {
 	{ "upstream_proxy", &proxy, .field = "proxy" },
 };
 
-void uplink_read(struct reading *reading)
+Uplink *uplink_read(struct reading *reading)
 {
 	Uplink *uplink = arena_alloc(reading->source->arena, sizeof *uplink);
 
 	uplink__init(uplink);
 	for (size_t i = 0; i < ARRAY_LEN(keys); i++)
 		schema_read_key(reading, &keys[i], reading->root, &uplink->base);
-	reading->policy->uplink = uplink;
+	return uplink;
 }

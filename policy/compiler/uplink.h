@@ -3,5 +3,5 @@
 
 #include "policy/compiler/schema.h"
 
-/* Fills in reading->policy->uplink. */
-void uplink_read(struct reading *reading);
+/* Returns them in the arena. */
+Uplink *uplink_read(struct reading *reading);

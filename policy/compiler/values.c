@@ -58,6 +58,28 @@ static bool read_text(struct reading *reading, const struct key *key, const stru
 	return true;
 }
 
+static bool read_name(struct reading *reading, const struct key *key, const struct node *node,
+		      union value *value)
+{
+	return rule_name_ok(node->text) && read_text(reading, key, node, value);
+}
+
+char *values_without_slash(struct reading *reading, const struct node *node)
+{
+	int length = (int)strlen(node->text);
+
+	return arena_printf(reading->source->arena, "%.*s",
+			    length - (length > 1 && node->text[length - 1] == '/'), node->text);
+}
+
+static bool read_place(struct reading *reading, const struct key *key, const struct node *node,
+		       union value *value)
+{
+	(void)key;
+	value->text = values_without_slash(reading, node);
+	return value->text[0] != '\0';
+}
+
 static bool read_reference(struct reading *reading, const struct key *key, const struct node *node,
 			   union value *value)
 {
@@ -66,7 +88,7 @@ static bool read_reference(struct reading *reading, const struct key *key, const
 	const char *others = "";
 
 	if (!reading->root)
-		return rule_name_ok(node->text) && read_text(reading, key, node, value);
+		return read_name(reading, key, node, value);
 	if (tree_get(section, node->text))
 		return read_text(reading, key, node, value);
 	for (size_t i = 0; count <= NAMES_SHOWN && i < count; i++)
@@ -85,4 +107,6 @@ const struct type values_cores = { "a number of cores such as 2 or 0.5", parse_c
 				   format_cores };
 const struct type values_boolean = { "true or false", parse_boolean };
 const struct type values_text = { "text (\"\" for none)", .read = read_text };
+const struct type values_name = { "a name of " NAME_RULE, .read = read_name };
+const struct type values_place = { "an absolute path such as /data", .read = read_place };
 const struct type values_reference = { "a name that the policy defines", .read = read_reference };

@@ -162,7 +162,9 @@ def test_without_mkfs_only_memory_specs_apply(root, mount):
     mount("--bind", "/dev/null", os.path.realpath("/sbin/mkfs.ext4"))
     output(check(root, marked("disk")))
     refused(apply(root, marked("disk")), "unavailable", "install e2fsprogs", status=1)
-    output(apply(root, marked("memory", keys="storage: memory")))
+    result = apply(root, marked("memory", keys="storage: memory"))
+    output(result)
+    assert "can have no snapshot or named workspace" in result.stderr
     assert in_force(root) == "memory"
 
 

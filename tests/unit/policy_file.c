@@ -22,8 +22,9 @@ static const char text[] = "version: 1\n"
 			   "  c: {disk: 129MiB}\n"
 			   "  d: {}\n"
 			   "  e: {disk: 200GB}\n"
+			   "  memory: {storage: memory}\n"
 			   "  same: {disk: 2GiB}\n"
-			   "  unformatted: {storage: memory}\n";
+			   "  tiny: {storage: memory, disk: 2MiB}\n";
 
 static struct arena arena;
 static ProtobufCBinaryData packed;
@@ -141,14 +142,17 @@ static void check_blank(const Blank *blank, const uint8_t *data, uint64_t journa
 	check_filesystem(image);
 }
 
-static void sound_blanks_for_each_size_on_disk(void **state)
+static void sound_blanks_for_each_size(void **state)
 {
 	static const struct {
 		uint64_t size, journal_size;
 	} rows[] = {
-		{ MIB },      { 8 * MIB, 4 * MIB },	  { 8 * MIB },	    { 16 * MIB, 4 * MIB },
-		{ 16 * MIB }, { 129 * MIB, 16 * MIB },	  { 129 * MIB },    { 2 * GIB, 16 * MIB },
-		{ 2 * GIB },  { 200000000000, 16 * MIB }, { 200000000000 },
+		{ 8 * MIB, 4 * MIB }, { MIB },
+		{ 8 * MIB },	      { 16 * MIB, 4 * MIB },
+		{ 16 * MIB },	      { 129 * MIB, 16 * MIB },
+		{ 129 * MIB },	      { 2 * GIB, 16 * MIB },
+		{ 2 * GIB },	      { 200000000000, 16 * MIB },
+		{ 200000000000 },     { 512 * MIB, 16 * MIB },
 	};
 	auto_close int fd = file_of(packed.data, packed.len);
 	struct policy_file file;
@@ -178,7 +182,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_policy_and_its_text_read_back),
 		cmocka_unit_test(damage_is_noticed),
-		cmocka_unit_test(sound_blanks_for_each_size_on_disk),
+		cmocka_unit_test(sound_blanks_for_each_size),
 	};
 	int failed = cmocka_run_group_tests(tests, compile, NULL);
 

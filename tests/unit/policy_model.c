@@ -361,7 +361,7 @@ static void mistakes(void **state)
 		{ SPEC("command_timeout: 0"), "2:18:", "from 1ms" },
 		{ SPEC("lifetime: 2h, max_lifetime: 1h"), "2:11:", "longer than 'max_lifetime'" },
 		{ SPEC("audit_arguments: 1"), "2:18:", "true or false" },
-		{ ENVIRONMENT("image: debian"), "2:8:", "must be host" },
+		{ ENVIRONMENT("image: debian:12"), "2:8:", "must be host, or the name" },
 		{ ENVIRONMENT("user: 'a:b'"), "2:7:", "a name of" },
 		{ ENVIRONMENT("user: 1000"), "2:7:", "a name of" },
 		{ ENVIRONMENT("user: a23456789012345678901234567890123"), "2:7:", "a name of" },
