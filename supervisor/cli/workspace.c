@@ -1,6 +1,7 @@
 #include "supervisor/cli/workspace.h"
 
 #include "supervisor/cli/progress.h"
+#include "supervisor/sandbox/url.h"
 
 struct transfer workspace_transfer(const struct arguments *arguments, int worker, int cancel)
 {
@@ -24,6 +25,21 @@ static char *relative_to(const char *workdir, char *path)
 	return *path ? path : NULL;
 }
 
+static int import(const struct sandbox *sandbox, struct source *source, struct transfer *transfer,
+		  struct error *err)
+{
+	if (source_url(source)) {
+		Request request = REQUEST__INIT;
+		auto_message Reply *reply = NULL;
+
+		request.operation_case = REQUEST__OPERATION_OPEN_FETCH;
+		reply = sandbox_ask(sandbox, &request, &transfer->download->channel, err);
+		if (!reply)
+			return -1;
+	}
+	return source_import(source, transfer, err);
+}
+
 /* Imports if there is a source, and otherwise exports. */
 static int copy(const struct sandbox *sandbox, struct source *source,
 		struct destination *destination, const struct arguments *arguments, int cancel,
@@ -33,13 +49,16 @@ static int copy(const struct sandbox *sandbox, struct source *source,
 		relative_to(sandbox->info->workdir, arguments_value(arguments, OPTION_PATH, NULL));
 	auto_close int worker = sandbox_open_files(sandbox, source != NULL, err);
 	struct transfer transfer = workspace_transfer(arguments, worker, cancel);
+	auto_download struct download download = DOWNLOAD_NONE;
 	AuditRecord entry = AUDIT_RECORD__INIT;
 	struct error unrecorded;
+	char url[URL_TEXT];
 	int result = -1;
 
+	transfer.download = &download;
 	progress_begin(source ? "Importing" : "Exporting");
 	if (worker >= 0 && source)
-		result = source_import(source, &transfer, err);
+		result = import(sandbox, source, &transfer, err);
 	else if (worker >= 0)
 		result = destination_export(destination, subpath, sandbox->info->created_ns,
 					    &transfer, err);
@@ -48,6 +67,8 @@ static int copy(const struct sandbox *sandbox, struct source *source,
 	entry.outcome = result < 0 ? (char *)error_name(err->code) : "ok";
 	entry.path = subpath ? subpath : ".";
 	entry.size = transfer.size;
+	entry.url = source && source_url(source) ? url_show(source_url(source), url) : "";
+	entry.sha256 = download.sha256;
 	(void)sandbox_note(sandbox, &entry,
 			   &unrecorded); /* A lost keeper shows at the next call. */
 	return result;

@@ -9,5 +9,8 @@ enum host_file {
 
 void host_files_open(void);
 
+/* Starts a child that opens them afresh each time. It exits when this process does. */
+int host_files_follow(void);
+
 /* For pread(), until the next call. -1 if the host has none. */
 int host_files_get(enum host_file file);

@@ -1,5 +1,7 @@
 #include "supervisor/remote/origin.h"
 
+#include "supervisor/sandbox/url.h"
+
 #include <curl/curl.h>
 #include <stdio.h>
 
@@ -19,19 +21,12 @@ static bool get_part(CURLU *url, CURLUPart part, char *text, size_t size)
 	return found;
 }
 
-static bool has_part(CURLU *url, CURLUPart part)
-{
-	char text[1];
-
-	return get_part(url, part, text, sizeof text);
-}
-
 /* libcurl has by now rewritten forms such as 0x7f.1. Any that it left is no name, and so fails. */
 static bool parse_host(CURLU *url, struct host *ret)
 {
 	char host[HOST_TEXT], port[8];
 
-	return !has_part(url, CURLUPART_ZONEID) &&
+	return !get_part(url, CURLUPART_ZONEID, host, sizeof host) &&
 	       get_part(url, CURLUPART_HOST, host, sizeof host) &&
 	       get_part(url, CURLUPART_PORT, port, sizeof port) &&
 	       host_parse(host, strlen(host), ret) &&
@@ -43,18 +38,32 @@ int origin_parse(const char *text, struct host *ret, struct error *err)
 	__attribute__((cleanup(free_url))) CURLU *url = curl_url();
 	CURLUcode code;
 
-	if (strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0)
-		return fail(err, ERR_INVALID_ARGUMENT, "a URL must start with http:// or https://");
+	if (url_check(text, err) < 0)
+		return -1;
 	code = url ? curl_url_set(url, CURLUPART_URL, text, 0) : CURLUE_OUT_OF_MEMORY;
 	if (code != CURLUE_OK)
 		return fail(err, ERR_INVALID_ARGUMENT, "the URL is malformed: %s",
 			    curl_url_strerror(code));
-	if (has_part(url, CURLUPART_USER) || has_part(url, CURLUPART_PASSWORD))
-		return fail(err, ERR_INVALID_ARGUMENT, "a URL may hold no user name or password");
 	if (!parse_host(url, ret))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a URL needs an ASCII name or an address with no zone, and no port 0");
 	return 0;
+}
+
+/* As libcurl would, but for the scheme: origin_parse() has better words for a wrong one. */
+int origin_follow(const char *from, const char *location, char **ret, struct error *err)
+{
+	const unsigned flags = CURLU_URLENCODE | CURLU_ALLOW_SPACE | CURLU_NON_SUPPORT_SCHEME;
+	__attribute__((cleanup(free_url))) CURLU *url = curl_url();
+	char *text;
+
+	if (!url || curl_url_set(url, CURLUPART_URL, from, 0) != CURLUE_OK ||
+	    curl_url_set(url, CURLUPART_URL, location, flags) != CURLUE_OK ||
+	    curl_url_get(url, CURLUPART_URL, &text, 0) != CURLUE_OK)
+		return fail(err, ERR_INVALID_ARGUMENT, "the server redirects to a malformed URL");
+	*ret = strdup(text);
+	curl_free(text);
+	return *ret ? 0 : fail(err, ERR_INTERNAL, "out of memory");
 }
 
 Rules origin_rules(const Uplink *uplink)

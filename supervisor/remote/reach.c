@@ -3,6 +3,7 @@
 #include "config.h"
 #include "supervisor/egress/endpoint.h"
 #include "supervisor/egress/routes.h"
+#include "supervisor/remote/host_files.h"
 #include "supervisor/remote/locate.h"
 #include "supervisor/remote/origin.h"
 #include "supervisor/remote/trust.h"
@@ -44,6 +45,13 @@ int reach_open(const Uplink *given, struct error *err)
 		return fail(err, ERR_INTERNAL, "cannot start libcurl");
 	trust_open();
 	return locate_open(uplink, err);
+}
+
+int reach_follow_host(struct error *err)
+{
+	if (uplink->n_resolvers == 0 && host_files_follow() < 0)
+		return fail(err, ERR_INTERNAL, "cannot follow the host's resolvers: %m");
+	return 0;
 }
 
 void reach_free(struct reach **owner)

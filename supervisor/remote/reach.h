@@ -20,6 +20,12 @@
 int reach_open(const Uplink *uplink, struct error *err) must_check;
 
 /*
+ * For a process that lasts, before it changes its root: follows /etc/resolv.conf and /etc/hosts
+ * also when they are replaced. That takes a small child process, unless the policy has resolvers.
+ */
+int reach_follow_host(struct error *err) must_check;
+
+/*
  * Gives up any capabilities, and every call but those for memory, open descriptors, frames,
  * outgoing TCP and UDP, and `extra`. None of the former takes a path, so no file can be
  * reached, with or without Landlock. A caller that adds one must first chroot().

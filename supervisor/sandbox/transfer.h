@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "proto/channel.pb-c.h"
+#include "supervisor/sandbox/download.h"
 
 struct transfer {
 	int worker; /* The channel from sandbox_open_files(), or -1 if cubbyd has it. */
@@ -26,6 +27,8 @@ struct transfer {
 	int (*interrupted)(void *context, struct error *err);
 	void *context;
 
+	struct download *download; /* For a URL, with its channel. */
+
 	uint64_t size; /* Set on success: the bytes of file content moved. */
 };
 
@@ -35,14 +38,17 @@ int transfer_make_pipe(int ends[2], struct error *err) must_check;
 /* Fails with "cannot VERB 'PATH'", and the code and the reason that errno stands for. */
 int transfer_path_failed(struct error *err, const char *verb, const char *path);
 
-/* A folder or an archive, opened before any sandbox is made. */
+/* A folder, an archive or a URL, opened or checked before any sandbox is made. */
 struct source;
 
 int source_open(const char *path, struct source **ret, struct error *err) must_check;
 int source_import(struct source *source, struct transfer *transfer, struct error *err) must_check;
 
-/* The descriptor of an archive, which stays the source's; or -1 for a folder. */
+/* The descriptor of an archive, which stays the source's; or else -1. */
 int source_archive(const struct source *source);
+
+/* NULL unless it is one. */
+const char *source_url(const struct source *source);
 void source_free(struct source *source);
 
 /* An archive to write or a folder to merge into, checked before any sandbox is made. */

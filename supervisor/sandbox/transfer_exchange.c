@@ -73,15 +73,22 @@ static int send_to(int channel, const ProtobufCMessage *message, int fd, int sec
 	return 0;
 }
 
-static void show_progress(struct session *session, const FilesProgress *progress)
+/* The channel of a download that is under way, or -1. */
+static int fetcher(const struct session *session)
+{
+	const struct download *download = session->exchange->transfer->download;
+
+	return download ? download->channel : -1;
+}
+
+static void show_progress(struct session *session, uint64_t done, uint64_t total)
 {
 	const struct transfer *transfer = session->exchange->transfer;
-	bool beyond = progress->total > 0 && progress->done > progress->total;
 
 	if (!transfer->progress || deadline_left_ms(session->next_progress) > 0)
 		return;
 	session->next_progress = deadline_in(PROGRESS_MS);
-	transfer->progress(beyond ? progress->total : progress->done, progress->total);
+	transfer->progress(total > 0 && done > total ? total : done, total);
 }
 
 static int hear(struct session *session, struct peer *peer, struct error *err)
@@ -94,8 +101,8 @@ static int hear(struct session *session, struct peer *peer, struct error *err)
 		return lost(err);
 	switch (reply->kind_case) {
 	case FILES_REPLY__KIND_PROGRESS:
-		if (peer == session->peers)
-			show_progress(session, reply->progress);
+		if (peer == session->peers && fetcher(session) < 0)
+			show_progress(session, reply->progress->done, reply->progress->total);
 		return 0;
 	case FILES_REPLY__KIND_NOTICE:
 		if (++peer->notices > MAX_NOTICES)
@@ -118,6 +125,16 @@ static int hear(struct session *session, struct peer *peer, struct error *err)
 	return lost(err);
 }
 
+static int hear_fetcher(struct session *session, struct error *err)
+{
+	struct download *download = session->exchange->transfer->download;
+
+	if (download_hear(download, err) < 0)
+		return -1;
+	show_progress(session, download->done, download->total);
+	return 0;
+}
+
 static int interrupt(const struct transfer *transfer, struct error *err)
 {
 	return transfer->interrupted ? transfer->interrupted(transfer->context, err)
@@ -129,12 +146,13 @@ static int await_peers(struct session *session, struct error *err)
 	struct exchange *exchange = session->exchange;
 	struct peer *peers = session->peers;
 
-	while (peers[0].busy || peers[1].busy) {
+	while (peers[0].busy || peers[1].busy || fetcher(session) >= 0) {
 		int left_ms = deadline_left_ms(exchange->deadline);
 		struct pollfd waiting[] = {
 			{ .fd = peers[0].busy ? peers[0].channel : -1, .events = POLLIN },
 			{ .fd = peers[1].busy ? peers[1].channel : -1, .events = POLLIN },
 			{ .fd = exchange->transfer->cancel, .events = POLLIN },
+			{ .fd = fetcher(session), .events = POLLIN },
 		};
 
 		if (left_ms == 0)
@@ -142,6 +160,8 @@ static int await_peers(struct session *session, struct error *err)
 		if (poll(waiting, ARRAY_LEN(waiting), left_ms) < 0 && errno != EINTR)
 			return fail(err, ERR_INTERNAL, "cannot wait for cubby-files: %m");
 		if (waiting[2].revents && interrupt(exchange->transfer, err) < 0)
+			return -1;
+		if (waiting[3].revents && hear_fetcher(session, err) < 0)
 			return -1;
 		for (size_t i = 0; i < ARRAY_LEN(session->peers); i++)
 			if (waiting[i].revents && hear(session, &peers[i], err) < 0)
@@ -158,15 +178,34 @@ static void apply_excludes(FilesRequest *request, const struct transfer *transfe
 	request->n_excludes = transfer->n_excludes;
 }
 
+static int start_archive(struct session *session, int fd, struct error *err)
+{
+	const struct exchange *exchange = session->exchange;
+
+	session->peers[0] = (struct peer){ exchange->transfer->worker, .pipe = -1, .busy = true };
+	apply_excludes(exchange->request, exchange->transfer);
+	return send_to(exchange->transfer->worker, &exchange->request->base, fd, -1, err);
+}
+
 int transfer_with_archive(struct exchange *exchange, int fd, struct error *err)
 {
-	int worker = exchange->transfer->worker;
-	struct session session = { exchange, { { worker, .pipe = -1, .busy = true } } };
+	struct session session = { exchange };
 
-	apply_excludes(exchange->request, exchange->transfer);
-	if (send_to(worker, &exchange->request->base, fd, -1, err) < 0)
-		return -1;
-	return await_peers(&session, err);
+	return start_archive(&session, fd, err) < 0 ? -1 : await_peers(&session, err);
+}
+
+int transfer_with_url(struct exchange *exchange, const char *url, struct error *err)
+{
+	struct session session = { exchange };
+	int body = download_start(exchange->transfer->download, url, err);
+	int result = body < 0 ? -1 : start_archive(&session, body, err);
+
+	close_owned(&body);
+	if (result == 0 && await_peers(&session, err) == 0)
+		return 0;
+	/* It must hear of this before the pipe ends: what has come may be an archive by itself. */
+	(void)shutdown(exchange->transfer->worker, SHUT_RDWR);
+	return -1;
 }
 
 /* In a session of its own, so that Ctrl-C reaches only the CLI. Returns an errno value. */

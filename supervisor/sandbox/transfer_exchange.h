@@ -20,5 +20,8 @@ struct exchange {
 /* Has the worker read or write the archive that is open on fd. */
 int transfer_with_archive(struct exchange *exchange, int fd, struct error *err) must_check;
 
+/* Has the worker read what the transfer's download fetches. On failure its channel is shut down. */
+int transfer_with_url(struct exchange *exchange, const char *url, struct error *err) must_check;
+
 /* Joins the worker by a pipe, or else the stream, to a process that is confined to the folder. */
 int transfer_with_folder(struct exchange *exchange, int folder, struct error *err) must_check;
