@@ -7,6 +7,7 @@
 #include <linux/landlock.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 /* Every right up to REFER came by Landlock's second version. Truncating by path is filtered out. */
@@ -17,6 +18,8 @@
 	(READING | LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_REMOVE_FILE |                \
 	 LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SYM | \
 	 LANDLOCK_ACCESS_FS_REFER)
+
+#define FILE_CAPS (CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER))
 
 #define NAMESPACES                                                                     \
 	(CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | \
@@ -84,6 +87,19 @@ static const struct allowed_call for_calls[] = {
 	{ SCMP_SYS(chdir) },
 };
 
+/* What a copy needs besides. No folder of the host's is among its own, so any mode may be set. */
+static const struct allowed_call for_copies[] = {
+	{ SCMP_SYS(unlinkat), 2, UINT32_MAX, AT_REMOVEDIR },
+	{ SCMP_SYS(mknodat) },
+	{ SCMP_SYS(sendfile) },
+	{ SCMP_SYS(fchmod) },
+	{ SCMP_SYS(fchmodat) },
+	{ SCMP_SYS(fchownat) },
+	{ SCMP_SYS(flistxattr) },
+	{ SCMP_SYS(fgetxattr) },
+	{ SCMP_SYS(fsetxattr) },
+};
+
 static int restrict_paths(const struct frame_fds *folders, uint64_t rights)
 {
 	struct landlock_ruleset_attr handled = { .handled_access_fs = ALL_RIGHTS };
@@ -104,18 +120,55 @@ static int restrict_paths(const struct frame_fds *folders, uint64_t rights)
 	return (int)syscall(SYS_landlock_restrict_self, rules, 0);
 }
 
+/* The other folders lie outside the new root, which therefore does not stop their "..". */
+static int enter_first(const struct frame_fds *folders, uint64_t caps, bool landlock,
+		       struct error *err)
+{
+	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || fchdir(folders->fd[0]) < 0 || chroot(".") < 0)
+		return fail(err, ERR_INTERNAL, "cannot enter the workspace: %m");
+	if (caps_keep_only(caps) < 0)
+		return fail(err, ERR_INTERNAL, "cannot drop capabilities: %m");
+	if (landlock && restrict_paths(folders, ALL_RIGHTS) < 0)
+		return fail(err, ERR_INTERNAL, "cannot confine itself to its folders: %m");
+	return 0;
+}
+
 int confine_to_workspace(const struct frame_fds *folders, struct error *err)
 {
 	struct allowed_call calls[ARRAY_LEN(allowed) + ARRAY_LEN(for_calls)];
 
-	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || fchdir(folders->fd[0]) < 0 || chroot(".") < 0)
-		return fail(err, ERR_INTERNAL, "cannot enter the workspace: %m");
-	if (caps_keep_only(CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER)) < 0)
-		return fail(err, ERR_INTERNAL, "cannot drop capabilities: %m");
-	/* The others lie outside the new root, which therefore does not stop their "..". */
-	if (folders->count > 1 && restrict_paths(folders, ALL_RIGHTS) < 0)
-		return fail(err, ERR_INTERNAL, "cannot confine itself to its folders: %m");
+	if (enter_first(folders, FILE_CAPS, folders->count > 1, err) < 0)
+		return -1;
 	memcpy(mempcpy(calls, allowed, sizeof allowed), for_calls, sizeof for_calls);
+	return allowlist_load(calls, ARRAY_LEN(calls), err);
+}
+
+/* Whether it is at most one below the top of a volume whose mount is attached to nothing. */
+static bool is_dead_end(int folder)
+{
+	struct stat host, own, top, above;
+
+	return stat("/", &host) == 0 && fstat(folder, &own) == 0 && own.st_dev != host.st_dev &&
+	       fstatat(folder, "..", &top, 0) == 0 && top.st_dev == own.st_dev &&
+	       fstatat(folder, "../..", &above, 0) == 0 && above.st_dev == own.st_dev &&
+	       above.st_ino == top.st_ino;
+}
+
+/*
+ * At each call Landlock climbs to the top, which a deep enough tree turns into hours. It is needed
+ * only where ".." leads out of the volumes.
+ */
+int confine_to_copy(const struct frame_fds *folders, struct error *err)
+{
+	struct allowed_call calls[ARRAY_LEN(allowed) + ARRAY_LEN(for_copies)];
+	bool leads_out = false;
+
+	for (size_t i = 0; i < folders->count; i++)
+		leads_out |= !is_dead_end(folders->fd[i]);
+	if (enter_first(folders, FILE_CAPS | CAP_BIT(CAP_CHOWN) | CAP_BIT(CAP_FSETID), leads_out,
+			err) < 0)
+		return -1;
+	memcpy(mempcpy(calls, allowed, sizeof allowed), for_copies, sizeof for_copies);
 	return allowlist_load(calls, ARRAY_LEN(calls), err);
 }
 

@@ -12,3 +12,6 @@ int confine_to_workspace(const struct frame_fds *folders, struct error *err) mus
 /* For a process with the caller's rights: Landlock holds it to the folder, if the kernel can. */
 int confine_to_source(const struct frame_fds *folders, struct error *err) must_check;
 int confine_to_destination(const struct frame_fds *folders, struct error *err) must_check;
+
+/* Like a workspace's worker, but it also keeps what it takes to set any owner and any mode. */
+int confine_to_copy(const struct frame_fds *folders, struct error *err) must_check;

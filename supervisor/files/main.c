@@ -5,9 +5,11 @@
  *   workspace     started by the launcher, under a sandbox's ids
  *   source        started by the CLI, as its caller, to pack a folder for the workspace
  *   destination   likewise, to merge the workspace into a folder
+ *   copy          started by the launcher, as a sandbox's root, for one snapshot or fork
  */
 #include "supervisor/files/charset.h"
 #include "supervisor/files/confine.h"
+#include "supervisor/files/copy.h"
 #include "supervisor/files/digest.h"
 #include "supervisor/files/merge.h"
 #include "supervisor/files/service.h"
@@ -29,6 +31,7 @@ static const struct role {
 	[FILES_WORKSPACE] = { "workspace", false, confine_to_workspace },
 	[FILES_SOURCE] = { "source", true, confine_to_source },
 	[FILES_DESTINATION] = { "destination", true, confine_to_destination },
+	[FILES_COPY] = { "copy", false, confine_to_copy },
 };
 
 static void on_stop(int number)
@@ -54,6 +57,28 @@ static int prepare_signals(const struct role *role)
 	return sigaction(SIGUSR1, &stop, NULL) < 0 ? -1 : prctl(PR_SET_PDEATHSIG, SIGUSR1, 0, 0, 0);
 }
 
+static int start(const struct role *role, struct error *err)
+{
+	(void)umask(0);
+	if (close_range(CHANNEL_FD + 1, ~0U, 0) < 0 || prepare_signals(role) < 0)
+		return fail(err, ERR_INTERNAL, "cannot start cubby-files: %m");
+	return 0;
+}
+
+static int copy(const struct job *job, struct error *err)
+{
+	const struct role *role = &roles[FILES_COPY];
+	auto_message FilesCopy *request = NULL;
+	auto_fds struct frame_fds fds = { 0 };
+
+	if (start(role, err) < 0)
+		return -1;
+	request = frame_receive(CHANNEL_FD, &files_copy__descriptor, MAX_SETUP, &fds, NO_DEADLINE);
+	if (!request || fds.count == 0)
+		return fail(err, ERR_INTERNAL, "cubby-files was given no folder");
+	return role->confine(&fds, err) < 0 ? -1 : copy_folders(job, request, &fds, err);
+}
+
 /* The setup and its descriptors are kept for as long as the process lives. */
 static int set_up(struct files_service *service, struct error *err)
 {
@@ -61,13 +86,10 @@ static int set_up(struct files_service *service, struct error *err)
 	struct frame_fds fds = { 0 };
 	const FilesSetup *setup;
 
-	(void)umask(0);
 	/* zlib's tables are made and freed for each file of a zip, and must not be unmapped each
 	 * time. */
 	(void)mallopt(M_TRIM_THRESHOLD, MIB);
-	if (close_range(CHANNEL_FD + 1, ~0U, 0) < 0 || prepare_signals(role) < 0)
-		return fail(err, ERR_INTERNAL, "cannot start cubby-files: %m");
-	if (charset_load(err) < 0)
+	if (start(role, err) < 0 || charset_load(err) < 0)
 		return -1;
 	setup = frame_receive(CHANNEL_FD, &files_setup__descriptor, MAX_SETUP, &fds, NO_DEADLINE);
 	service->setup = setup;
@@ -83,6 +105,7 @@ static int set_up(struct files_service *service, struct error *err)
 int main(int argc, char **argv)
 {
 	static struct files_service service = { .patience_ms = PATIENCE_MS };
+	struct job job = { .channel = CHANNEL_FD };
 	struct error err;
 
 	while (argc == 2 && service.role < ARRAY_LEN(roles) &&
@@ -92,8 +115,10 @@ int main(int argc, char **argv)
 		(void)fputs("cubby-files is started by Cubby itself; see `cubby --help`\n", stderr);
 		return 2;
 	}
-	if (set_up(&service, &err) < 0)
-		return job_finish(&(struct job){ .channel = CHANNEL_FD }, &err) < 0 ? 2 : 1;
+	if (service.role == FILES_COPY && copy(&job, &err) == 0)
+		return job_finish(&job, NULL) < 0 ? 2 : 0;
+	if (service.role == FILES_COPY || set_up(&service, &err) < 0)
+		return job_finish(&job, &err) < 0 ? 2 : 1;
 	if (!files_serve(&service, CHANNEL_FD))
 		_exit(0); /* Libraries must not be torn down under a thread that still runs. */
 	return 0;

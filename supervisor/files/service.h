@@ -7,7 +7,7 @@
 
 #define FILES_MAX_LINES 128
 
-enum files_role { FILES_WORKSPACE, FILES_SOURCE, FILES_DESTINATION };
+enum files_role { FILES_WORKSPACE, FILES_SOURCE, FILES_DESTINATION, FILES_COPY };
 
 struct files_service {
 	enum files_role role;

@@ -128,7 +128,8 @@ def clean_host(installed_policy):
     harness.assert_nothing_left()
     for log in harness.STATE.glob("audit/*"):
         log.unlink()
-    shutil.rmtree(harness.STATE / "lasting", ignore_errors=True)
+    for folder in ("lasting", "images", "stored"):
+        shutil.rmtree(harness.STATE / folder, ignore_errors=True)
 
 
 @pytest.fixture
