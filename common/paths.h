@@ -36,7 +36,8 @@
 /* The user cubby's alone, but for the socket. */
 #define DAEMON_USER "cubby"
 #define DAEMON_DIR "/var/lib/cubby/daemon"
-#define TEMPLATES_DIR DAEMON_DIR "/templates" /* TENANT/NAME, each a packed OwnTemplate. */
+#define TEMPLATES_DIR DAEMON_DIR "/templates"	  /* TENANT/NAME, each a packed OwnTemplate. */
+#define CREDENTIALS_DIR DAEMON_DIR "/credentials" /* Likewise, each a Credential. */
 #define SOCKET_DIR "/run/cubby"
 #define SOCKET_PATH SOCKET_DIR "/cubby.sock"
 

@@ -20,7 +20,7 @@ static const struct {
 	[OPTION_ENVIRONMENT] = { "environment", "NAME", "root filesystem and user; needs --spec" },
 	[OPTION_VARIABLE] = { "env", "NAME[=VALUE]", "set a variable, or pass on your own", 'e',
 			      true },
-	[OPTION_IN] = { "in", "SRC", "copy a folder, tar or zip into the workspace first" },
+	[OPTION_IN] = { "in", "SRC", "first fill the workspace from a folder, tar, zip or URL" },
 	[OPTION_OUT] = { "out", "DEST", "afterwards write the workspace to a folder or archive" },
 	[OPTION_EXCLUDE] = { "exclude", "GLOB", "do not copy the files that match", 0, true },
 	[OPTION_PATH] = { "path", "SUB", "only this part of the workspace" },
@@ -28,6 +28,11 @@ static const struct {
 			   "share a folder of yours, read-only unless :rw", 0, true },
 	[OPTION_SKILL] = { "skill", "NAME", "add a skill of the policy's, at /skills/NAME", 0,
 			   true },
+	[OPTION_WORKSPACE] = { "workspace", "NAME[:TARGET]",
+			       "a named workspace: as the workspace, or at TARGET", 0, true },
+	[OPTION_FROM] = { "from", "SNAPSHOT", "start with a copy of this snapshot's files" },
+	[OPTION_ENDPOINT] = { "endpoint", "URL", "the service, as in https://s3.example.com" },
+	[OPTION_REGION] = { "region", "NAME", "the service's region (default: us-east-1)" },
 	[OPTION_TIMEOUT] = { "timeout", "DURATION", "kill the command after, say, 90s or 5m",
 			     .kind = &value_duration },
 	[OPTION_REPORT] = { "report", "FILE", "write how the command ended, as JSON" },
@@ -172,7 +177,7 @@ void arguments_help(const struct cli_command *command)
 			continue;
 		(void)snprintf(form, sizeof form, "--%s %s", options[id].name,
 			       options[id].value ? options[id].value : "");
-		printf("  %3s %-24s %s\n", options[id].letter ? letter : "", form,
+		printf("  %3s %-25s %s\n", options[id].letter ? letter : "", form,
 		       options[id].help);
 	}
 }

@@ -23,6 +23,10 @@ enum option_id {
 	OPTION_PATH,
 	OPTION_MOUNT,
 	OPTION_SKILL,
+	OPTION_WORKSPACE,
+	OPTION_FROM,
+	OPTION_ENDPOINT,
+	OPTION_REGION,
 	OPTION_TIMEOUT,
 	OPTION_REPORT,
 	OPTION_WORKDIR,
@@ -103,11 +107,14 @@ void cli_complain(const struct error *err);
 int cli_flush(struct error *err) must_check;
 
 cli_handler cli_run, cli_export, cli_destroy, cli_audit, cli_explain, cli_doctor;
+cli_handler cli_snapshot_list, cli_snapshot_remove, cli_snapshot_export, cli_workspace_list,
+	cli_workspace_remove, cli_workspace_export;
 
 /* These are in calls/, and only translate to cubbyd's. */
 cli_handler cli_create, cli_attach, cli_detach, cli_list, cli_inspect, cli_extend, cli_stop,
-	cli_pause, cli_resume, cli_reset, cli_network, cli_usage;
+	cli_pause, cli_resume, cli_reset, cli_network, cli_usage, cli_snapshot_create;
 cli_handler cli_exec, cli_wait, cli_ps, cli_logs, cli_kill;
 cli_handler cli_put, cli_get, cli_files_list, cli_files_stat, cli_files_mkdir, cli_files_move,
 	cli_files_remove, cli_files_watch;
 cli_handler cli_template_add, cli_template_list, cli_template_remove;
+cli_handler cli_credential_add, cli_credential_list, cli_credential_remove;

@@ -7,8 +7,10 @@
 #define SHOWS (ON_SANDBOX | TAKES(JSON))
 #define SETTINGS                                                                               \
 	(TAKES(TEMPLATE) | TAKES(SPEC) | TAKES(ENVIRONMENT) | TAKES(VARIABLE) | TAKES(MOUNT) | \
-	 TAKES(SKILL))
-#define EXPORTS (ON_SANDBOX | TAKES(PATH) | TAKES(EXCLUDE))
+	 TAKES(SKILL) | TAKES(WORKSPACE))
+#define LISTS (TAKES(TENANT) | TAKES(JSON))
+#define PARTS (TAKES(PATH) | TAKES(EXCLUDE))
+#define EXPORTS (ON_SANDBOX | PARTS)
 
 #define STATUS_HELP                                                                           \
 	"The exit status is the command's: 128+N after signal N, 124 on a time-out, 126 or\n" \
@@ -25,7 +27,7 @@ const struct cli_command cli_commands[] = {
 	  .runs_a_program = true, .exits_as_program = true },
 
 	{ "create", cli_create, "", 0, 0,
-	  SETTINGS | TAKES(IN) | TAKES(EXCLUDE) | TAKES(SHARED) | ON_SANDBOX,
+	  SETTINGS | TAKES(IN) | TAKES(FROM) | TAKES(EXCLUDE) | TAKES(SHARED) | ON_SANDBOX,
 	  "Make a long-lived sandbox, and print its id",
 	  "With --agent it is that agent's own, and the same one each time. Other commands\n"
 	  "take the id, or a shared instance's name, as SANDBOX. They all need cubbyd.\n"
@@ -64,7 +66,7 @@ const struct cli_command cli_commands[] = {
 	  "Write a workspace to a folder or an archive",
 	  DEST_HELP "SANDBOX may be the id of a workspace that `cubby run` kept.\n" },
 
-	{ "ls", cli_list, "", 0, 0, TAKES(TENANT) | TAKES(JSON), "List the sandboxes" },
+	{ "ls", cli_list, "", 0, 0, LISTS, "List the sandboxes" },
 	{ "inspect", cli_inspect, "SANDBOX", 1, 1, SHOWS, "Describe a sandbox" },
 	{ "extend", cli_extend, "SANDBOX DURATION", 2, 2, SHOWS, "Put off a sandbox's expiry",
 	  "DURATION, such as 30m, is added to it, up to the spec's max_lifetime.\n" },
@@ -89,10 +91,33 @@ const struct cli_command cli_commands[] = {
 	  "Remove a sandbox, or a workspace that `cubby run` kept",
 	  "With --out, only once DEST is on the disk.\n" DEST_HELP },
 
+	{ "snapshot create", cli_snapshot_create, "SANDBOX", 1, 1, SHOWS,
+	  "Copy a sandbox's files to a snapshot, and print its id",
+	  "The sandbox is frozen meanwhile. `cubby create --from ID` forks the snapshot.\n" },
+	{ "snapshot ls", cli_snapshot_list, "", 0, 0, LISTS, "List the snapshots" },
+	{ "snapshot export", cli_snapshot_export, "ID DEST", 2, 2, PARTS | TAKES(TENANT),
+	  "Write a snapshot's workspace to a folder or an archive", DEST_HELP },
+	{ "snapshot rm", cli_snapshot_remove, "ID", 1, 1, TAKES(TENANT), "Remove a snapshot",
+	  "Sandboxes that were made from it keep their files.\n" },
+	{ "workspace ls", cli_workspace_list, "", 0, 0, LISTS, "List the named workspaces",
+	  "`cubby run` and `cubby create` make one when --workspace first names it.\n" },
+	{ "workspace export", cli_workspace_export, "NAME DEST", 2, 2, PARTS | TAKES(TENANT),
+	  "Write a named workspace to a folder or an archive", DEST_HELP },
+	{ "workspace rm", cli_workspace_remove, "NAME", 1, 1, TAKES(TENANT),
+	  "Remove a named workspace, with its files" },
+
+	{ "credential add", cli_credential_add, "NAME --endpoint URL", 1, 1,
+	  TAKES(ENDPOINT) | TAKES(REGION) | TAKES(TENANT),
+	  "Store the keys to an S3-compatible service",
+	  "It reads KEY:SECRET from standard input, and never shows them again. Adding a name\n"
+	  "again replaces its keys, in running sandboxes too.\n" },
+	{ "credential ls", cli_credential_list, "", 0, 0, LISTS, "List the credentials" },
+	{ "credential rm", cli_credential_remove, "NAME", 1, 1, TAKES(TENANT),
+	  "Remove a credential that nothing uses" },
 	{ "template add", cli_template_add, "NAME FILE", 2, 2, TAKES(TENANT),
 	  "Add a template of your own",
 	  "FILE is YAML, with the keys that one template has in the policy.\n" },
-	{ "template ls", cli_template_list, "", 0, 0, TAKES(TENANT) | TAKES(JSON),
+	{ "template ls", cli_template_list, "", 0, 0, LISTS,
 	  "List the templates that you may use" },
 	{ "template rm", cli_template_remove, "NAME", 1, 1, TAKES(TENANT),
 	  "Remove a template of your own" },

@@ -8,6 +8,14 @@
 #include <fcntl.h>
 #include <signal.h>
 
+/* Programs of their own, so that no other command pays for loading their libraries. */
+static const struct {
+	const char *name, *path, *summary;
+} programs[] = {
+	{ "image", IMAGE_PATH, "Import, list or remove root filesystems" },
+	{ "policy", COMPILER_PATH, "Check or apply the admin's policy" },
+};
+
 /* Whether a command's name starts with this word. */
 static bool belongs_to(const struct cli_command *command, const char *word)
 {
@@ -22,14 +30,13 @@ static void list_commands(FILE *out, const char *group)
 	(void)fputs("Usage: cubby COMMAND [OPTIONS]\n\nCommands:\n", out);
 	for (const struct cli_command *command = cli_commands; command->name; command++)
 		if (!group || belongs_to(command, group))
-			(void)fprintf(out, "  %-15s %s\n", command->name, command->summary);
-	if (!group)
-		(void)fputs("  policy          Check or apply the admin's policy\n", out);
+			(void)fprintf(out, "  %-17s %s\n", command->name, command->summary);
+	for (size_t i = 1; !group && i < ARRAY_LEN(programs); i++)
+		(void)fprintf(out, "  %-17s %s\n", programs[i].name, programs[i].summary);
 	(void)fputs("\n`cubby COMMAND --help` says more. `cubby --version` gives the version.\n",
 		    out);
 }
 
-/* Otherwise the next file to be opened would be taken for a standard stream. */
 static int dispatch(const struct cli_command *command, int argc, char **argv)
 {
 	__attribute__((cleanup(arguments_done))) struct arguments arguments = { 0 };
@@ -66,6 +73,14 @@ static int offer_help(const char *group, const char *word)
 	return EXIT_USAGE;
 }
 
+static int hand_over(const char *path, char **argv)
+{
+	argv[0] = strrchr(path, '/') + 1;
+	(void)execv(path, argv);
+	text_say("unavailable: cannot run %s: %m; run `sudo make install`", path);
+	return EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
 	const char *first = argc > 1 ? argv[1] : "", *second = argc > 2 ? argv[2] : "";
@@ -84,13 +99,9 @@ int main(int argc, char **argv)
 			return dispatch(command, argc - words, argv + words);
 		is_group = true;
 	}
-	if (streq(first, "policy")) {
-		/* A program of its own, so that no other command pays for loading its libraries. */
-		argv[1] = "cubby-policy";
-		(void)execv(COMPILER_PATH, argv + 1);
-		text_say("unavailable: cannot run %s: %m; run `sudo make install`", COMPILER_PATH);
-		return EXIT_FAILURE;
-	}
+	for (size_t i = 0; i < ARRAY_LEN(programs); i++)
+		if (streq(first, programs[i].name))
+			return hand_over(programs[i].path, argv + 1);
 	if (streq(first, "--version"))
 		return puts("cubby " CUBBY_VERSION) == EOF;
 	return is_group ? offer_help(first, second) : offer_help(NULL, first);

@@ -23,6 +23,12 @@ static bool cut_mode(char *text)
 	return strcasecmp(colon + 1, "rw") == 0;
 }
 
+static void cut_slashes(char *target)
+{
+	for (char *end = strchr(target, '\0'); end > target + 1 && end[-1] == '/';)
+		*--end = '\0';
+}
+
 /* DIR:TARGET[:rw]. Read from the right, since DIR may have colons of its own. */
 static int add_loan(struct request *request, char *text, struct error *err)
 {
@@ -40,8 +46,7 @@ static int add_loan(struct request *request, char *text, struct error *err)
 		return fail(err, ERR_INVALID_ARGUMENT, "at most %d folders can be mounted",
 			    MAX_MOUNTS);
 	*colon = '\0';
-	for (char *end = strchr(colon + 1, '\0'); end > colon + 2 && end[-1] == '/';)
-		*--end = '\0';
+	cut_slashes(colon + 1);
 	folder = open(text, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (folder < 0)
 		return fail(err, ERR_INVALID_ARGUMENT,
@@ -52,6 +57,29 @@ static int add_loan(struct request *request, char *text, struct error *err)
 	request->loans[index].target = colon + 1;
 	request->loans[index].writable = writable;
 	request->loan_list[request->create.n_loans++] = &request->loans[index];
+	return 0;
+}
+
+/* NAME[:TARGET] */
+static int add_workspace(struct request *request, char *text, struct error *err)
+{
+	const size_t index = request->create.n_workspaces;
+	char *target = strchrnul(text, ':');
+
+	if (*target && target[1] != '/')
+		return misuse(err,
+			      "--workspace %s: write NAME, or NAME:TARGET with an absolute TARGET",
+			      text);
+	if (index == MAX_WORKSPACES)
+		return fail(err, ERR_INVALID_ARGUMENT, "a sandbox has at most %d named workspaces",
+			    MAX_WORKSPACES);
+	if (*target)
+		*target++ = '\0';
+	cut_slashes(target);
+	named_workspace__init(&request->workspaces[index]);
+	request->workspaces[index].name = text;
+	request->workspaces[index].target = target;
+	request->workspace_list[request->create.n_workspaces++] = &request->workspaces[index];
 	return 0;
 }
 
@@ -89,14 +117,19 @@ int request_variables(const struct arguments *arguments, struct words *ret, stru
 int request_prepare(struct request *ret, const struct arguments *arguments, struct error *err)
 {
 	const struct words *mounts = &arguments->options[OPTION_MOUNT];
+	const struct words *workspaces = &arguments->options[OPTION_WORKSPACE];
 	int result = request_variables(arguments, &ret->variables, err);
 
 	create__init(&ret->create);
 	ret->create.loans = ret->loan_list;
+	ret->create.workspaces = ret->workspace_list;
+	ret->create.snapshot = arguments_value(arguments, OPTION_FROM, "");
 	ret->create.skills = arguments->options[OPTION_SKILL].list;
 	ret->create.n_skills = arguments->options[OPTION_SKILL].count;
 	for (size_t i = 0; result == 0 && i < mounts->count; i++)
 		result = add_loan(ret, mounts->list[i], err);
+	for (size_t i = 0; result == 0 && i < workspaces->count; i++)
+		result = add_workspace(ret, workspaces->list[i], err);
 	return result < 0 ? result : choose_template(&ret->create, arguments, err);
 }
 

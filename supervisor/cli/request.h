@@ -7,6 +7,7 @@
 struct request {
 	Create create;
 	Loan loans[MAX_MOUNTS], *loan_list[MAX_MOUNTS];
+	NamedWorkspace workspaces[MAX_WORKSPACES], *workspace_list[MAX_WORKSPACES];
 	struct frame_fds folders;
 	struct words variables; /* NAME=value */
 };

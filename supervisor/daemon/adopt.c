@@ -20,7 +20,7 @@ static int load_one(sqlite3_stmt *rows, struct error *err)
 		return fail(err, ERR_UNAVAILABLE, "the daemon's database is damaged");
 	instance->view = instance->stored->view;
 	instance->unsure = true;
-	instance->abandoned = !instance->stored->acknowledged;
+	instance->abandoned = !instance->stored->acknowledged || instance->view->transient;
 	return registry_add(instance, err) < 0 ? -1 : jobs_load(instance, err);
 }
 
@@ -50,7 +50,7 @@ static int rescue(char *id, struct error *err)
 	if (sandbox_launch(&instance->sandbox, "", KEEPER_REQUEST(RECALL, recall, id), NULL, NULL,
 			   err) < 0)
 		return err->code == ERR_NOT_FOUND ? 0 : -1;
-	if (create_settings(instance, err) < 0)
+	if (create_settings(instance, &(Create)CREATE__INIT, err) < 0)
 		return -1;
 	keeping_disconnect(instance);
 	instance->view->expires_ns = clock_ns(CLOCK_REALTIME);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "supervisor/daemon/instance.h"
+#include "supervisor/daemon/shelf.h"
 
 typedef int operation(struct call *call, struct error *err);
 
@@ -13,7 +14,7 @@ operation call_create, call_attach, call_detach;
 
 /* lifecycle.c */
 operation call_list, call_inspect, call_extend, call_stop, call_pause, call_resume, call_reset,
-	call_destroy;
+	call_expire, call_destroy;
 
 /* network.c */
 operation call_network;
@@ -23,10 +24,16 @@ operation call_exec, call_commands, call_logs, call_wait_for, call_kill;
 
 /* files.c, export.c */
 operation call_put, call_get, call_list_files, call_stat, call_mkdir, call_move, call_remove,
-	call_watch, call_export;
+	call_watch, call_export, call_export_stored;
 
 /* templates.c */
 operation call_add_template, call_templates, call_remove_template, call_own_template;
+
+/* stored.c */
+operation call_snapshot, call_list_stored, call_remove_stored;
+
+/* credentials.c */
+operation call_add_credential, call_credentials, call_remove_credential;
 
 /* audit_query.c, usage.c */
 operation call_audit, call_usage;
@@ -38,10 +45,15 @@ int dispatch_choose_tenant(struct call *call, struct error *err) must_check;
 int export_before_destroy(struct call *call, const ExportCall *export, struct error *err)
 	must_check;
 
-/* In templates.c. Sets *ret to the tenant's own template, or to NULL if it has none of that name.
- */
-int templates_load(const char *tenant, const char *name, OwnTemplate **ret, struct error *err)
-	must_check;
+/* In templates.c. It holds OwnTemplates. */
+extern const struct shelf templates_shelf;
+
+/* In stored.c. Leaves the launcher's reply in `launcher`. A tenant of "" is every one. */
+int stored_list(struct sandbox *launcher, const char *tenant, StoredKind kind, const char *id,
+		struct error *err) must_check;
+
+/* Checks the name, and puts it in the call's record. */
+int stored_name_record(struct call *call, StoredName *name, struct error *err) must_check;
 
 /* In sharing.c. The sandbox that `create` should answer with in place of a new one, or NULL. */
 struct instance *sharing_find(const struct call *call);

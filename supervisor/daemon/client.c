@@ -1,5 +1,7 @@
 #include "supervisor/daemon/client.h"
 
+#include "supervisor/daemon/instance.h"
+
 #include <stdatomic.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -285,12 +287,15 @@ int client_identify(struct client *client, struct error *err)
 
 static void attend(void *context)
 {
+	struct client *client = context;
 	struct error err;
 
-	if (client_identify(context, &err) < 0)
-		refuse(context, &err);
-	converse(context);
-	close_client(context);
+	if (client_identify(client, &err) < 0)
+		refuse(client, &err);
+	converse(client);
+	if (client->made_transient)
+		registry_abandon(client);
+	close_client(client);
 }
 
 void client_serve(int listener)

@@ -17,7 +17,7 @@ struct client {
 	struct survey *survey; /* Under which `grants` were chosen. */
 	struct grants grants;
 	char chosen[NAME_MAX_LENGTH + 1]; /* The tenant that was asked for then. */
-	bool gone;
+	bool gone, made_transient;
 };
 
 /* A frame from the client. Its memory counts against the user until it is done with. */

@@ -3,6 +3,7 @@
  * wherever the daemon dies it ends with the daemon, is destroyed by the next, or is whole.
  */
 #include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
@@ -36,7 +37,7 @@ static int set_text(char **field, const char *text)
 	return 0;
 }
 
-int create_settings(struct instance *instance, struct error *err)
+int create_settings(struct instance *instance, const Create *create, struct error *err)
 {
 	const Reply *reply = instance->sandbox.reply;
 	const Template *template = reply->sandbox->template_;
@@ -52,7 +53,14 @@ int create_settings(struct instance *instance, struct error *err)
 	draft.skills = template->skills;
 	draft.n_skills = template->n_skills;
 	draft.created_ns = reply->sandbox->created_ns;
+	draft.buckets = template->buckets;
+	draft.n_buckets = template->n_buckets;
+	draft.workspaces = create->workspaces;
+	draft.n_workspaces = create->n_workspaces;
+	draft.snapshot = create->snapshot;
 	stored.view = &draft;
+	stored.image_variables = reply->sandbox->image_variables;
+	stored.n_image_variables = reply->sandbox->n_image_variables;
 	stored.template_ = reply->sandbox->template_;
 	stored.loans = reply->loans;
 	stored.n_loans = reply->n_loans;
@@ -77,11 +85,16 @@ struct instance *create_instance(const char *tenant, Create *create, const struc
 	auto_instance struct instance *instance = instance_new();
 
 	create->lasting = true;
-	if (!instance)
+	if (!instance) {
 		(void)no_memory(err);
-	if (!instance || sandbox_create(&instance->sandbox, tenant, create, grant, err) < 0 ||
-	    create_settings(instance, err) < 0)
 		return NULL;
+	}
+	if (*create->snapshot)
+		instance->sandbox.patience_ms = COPY_PATIENCE_MS;
+	if (sandbox_create(&instance->sandbox, tenant, create, grant, err) < 0 ||
+	    create_settings(instance, create, err) < 0)
+		return NULL;
+	instance->sandbox.patience_ms = KEEPER_PATIENCE_MS;
 	return instance_keep(instance);
 }
 
@@ -134,6 +147,9 @@ static int add_callers_settings(const struct call *call, struct instance *instan
 		stored->template_ = whole;
 		stored->own_template = true;
 	}
+	view->transient = wanted->transient;
+	instance->creator = wanted->transient ? call->client : NULL;
+	call->client->made_transient |= wanted->transient;
 	view->expires_ns = view->created_ns + (int64_t)view->spec->lifetime_ms * NS_PER_MS;
 	result |= set_text(&view->tenant, call->grants->tenant) |
 		  set_text(&view->shared, wanted->shared);
@@ -196,6 +212,19 @@ static int import(struct call *call, struct instance *instance, struct error *er
 	return done ? 0 : -1;
 }
 
+static void record_creation(const struct call *call)
+{
+	const Sandbox *view = call->instance->view;
+	AuditRecord entry = call->entry;
+	char *names[MAX_WORKSPACES];
+
+	for (; entry.n_workspaces < view->n_workspaces; entry.n_workspaces++)
+		names[entry.n_workspaces] = view->workspaces[entry.n_workspaces]->name;
+	entry.workspaces = names;
+	entry.outcome = "ok";
+	audit_insert(&entry);
+}
+
 static int establish(struct call *call, struct instance *instance, struct error *err)
 {
 	const bool importing = call->request->create->import;
@@ -213,12 +242,11 @@ static int establish(struct call *call, struct instance *instance, struct error 
 	instance->stored->acknowledged = true;
 	store_begin();
 	instance_store(instance);
-	call->entry.outcome = "ok";
-	audit_insert(&call->entry);
+	record_creation(call);
 	if (store_commit(err) < 0)
 		return -1;
 	call->entry.operation = NULL;
-	return importing ? store_flush(err) : 0;
+	return importing || *instance->view->snapshot ? store_flush(err) : 0;
 }
 
 static int set_up(struct call *call, struct instance *instance, const Template *own,
@@ -244,22 +272,36 @@ static int set_up(struct call *call, struct instance *instance, const Template *
 	return -1;
 }
 
-static int create_cold(struct call *call, char *template, const Template *own, struct error *err)
+/* An admin's template that was not granted is the launcher's to refuse. */
+static int check_buckets(struct call *call, const char *name, const Template *own,
+			 struct reliance *reliance, struct error *err)
 {
-	const CreateCall *wanted = call->request->create;
+	const Template *template = own;
+
+	if (!own && grants_include(call->grants, GRANT_TEMPLATE, name))
+		template = policy_find(call->policy, templates, name);
+	return template ? buckets_check(call, template, reliance, err) : 0;
+}
+
+static int create_cold(struct call *call, const CreateCall *wanted, const Template *own,
+		       struct error *err)
+{
+	auto_reliance struct reliance reliance = { 0 };
 	const struct frame_fds grant = { wanted->n_loans > 0 && call->fds->count > 0,
 					 { call->fds->fd[0] } };
 	auto_instance struct instance *instance = NULL;
 	Create create = CREATE__INIT;
 	Template bare;
 
+	if (check_buckets(call, wanted->template_, own, &reliance, err) < 0)
+		return -1;
 	if (own) {
 		bare = *own; /* The launcher stores it, and has no need of what may be secret. */
 		bare.n_variables = 0;
 		bare.description = "";
 		create.own = &bare;
 	} else {
-		create.template_ = template;
+		create.template_ = wanted->template_;
 	}
 	create.spec = wanted->spec;
 	create.environment = wanted->environment;
@@ -267,17 +309,21 @@ static int create_cold(struct call *call, char *template, const Template *own, s
 	create.n_skills = wanted->n_skills;
 	create.loans = wanted->loans;
 	create.n_loans = wanted->n_loans;
+	create.workspaces = wanted->workspaces;
+	create.n_workspaces = wanted->n_workspaces;
+	create.snapshot = wanted->snapshot;
 	instance = create_instance(call->grants->tenant, &create, &grant, err);
 	return instance ? set_up(call, instance, own, err) : -1;
 }
 
 /* Returns 1 if no warm sandbox would do. */
-static int create_warm(struct call *call, const char *template, struct error *err)
+static int create_warm(struct call *call, const CreateCall *wanted, struct error *err)
 {
-	const CreateCall *wanted = call->request->create;
+	const char *template = wanted->template_;
 	auto_instance struct instance *instance = NULL;
 
 	if (*wanted->spec || *wanted->environment || wanted->n_skills || wanted->n_loans ||
+	    wanted->n_workspaces || *wanted->snapshot ||
 	    !grants_include(call->grants, GRANT_TEMPLATE, template) ||
 	    !(instance = pool_take(call->client->survey, template)))
 		return 1;
@@ -291,21 +337,49 @@ static int create_warm(struct call *call, const char *template, struct error *er
 	return 1;
 }
 
+/* For a call that names none: those of its snapshot, or else the default template. */
+static int choose_settings(struct call *call, CreateCall *wanted, struct error *err)
+{
+	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
+	const Stored *snapshot;
+
+	wanted->template_ = "default";
+	if (!*wanted->snapshot)
+		return 0;
+	if (stored_list(&launcher, call->grants->tenant, STORED_KIND__SNAPSHOT, wanted->snapshot,
+			err) < 0)
+		return -1;
+	if (launcher.reply->n_stored != 1)
+		return fail(err, ERR_NOT_FOUND,
+			    "there is no snapshot %s; `cubby snapshot ls` lists yours",
+			    wanted->snapshot);
+	snapshot = call_own(call, message_copy(&launcher.reply->stored[0]->base));
+	if (!snapshot)
+		return no_memory(err);
+	wanted->template_ = snapshot->template_;
+	if (!*snapshot->template_) {
+		wanted->spec = snapshot->spec;
+		wanted->environment = snapshot->environment;
+	}
+	return 0;
+}
+
 static int create_new(struct call *call, struct error *err)
 {
-	const CreateCall *wanted = call->request->create;
-	char *template = *wanted->template_ || *wanted->spec || *wanted->environment
-				 ? wanted->template_
-				 : "default";
+	CreateCall wanted = *call->request->create;
 	auto_message OwnTemplate *own = NULL;
 	int result = 1;
 
-	call->entry.template_ = rule_name_ok(template) ? template : "";
-	if (templates_load(call->grants->tenant, template, &own, err) < 0)
+	call->entry.snapshot = wanted.snapshot;
+	if (!*wanted.template_ && !*wanted.spec && !*wanted.environment &&
+	    choose_settings(call, &wanted, err) < 0)
+		return -1;
+	call->entry.template_ = rule_name_ok(wanted.template_) ? wanted.template_ : "";
+	if (shelf_load(&templates_shelf, call->grants->tenant, wanted.template_, &own, err) < 0)
 		return -1;
 	if (!own)
-		result = create_warm(call, template, err);
-	return result > 0 ? create_cold(call, template, own ? own->template_ : NULL, err) : result;
+		result = create_warm(call, &wanted, err);
+	return result > 0 ? create_cold(call, &wanted, own ? own->template_ : NULL, err) : result;
 }
 
 static bool same_key(const char *one, const char *other)
@@ -335,6 +409,16 @@ static int check(const CreateCall *wanted, struct error *err)
 		      (strlen(name) == ID_LENGTH && !name[strspn(name, "0123456789abcdef")])))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a shared instance's name is " NAME_RULE ", and unlike an id");
+	if (!!wanted->import + !!*wanted->url + !!*wanted->snapshot > 1)
+		return fail(
+			err, ERR_INVALID_ARGUMENT,
+			"a workspace starts from one archive or one snapshot; give --in or --from, not both");
+	if (*wanted->snapshot && !rule_name_ok(wanted->snapshot))
+		return fail(err, ERR_NOT_FOUND,
+			    "there is no such snapshot; `cubby snapshot ls` lists yours");
+	if (wanted->n_workspaces > MAX_WORKSPACES)
+		return fail(err, ERR_INVALID_ARGUMENT, "a sandbox has at most %d named workspaces",
+			    MAX_WORKSPACES);
 	for (size_t i = 0; i < wanted->n_variables; i++)
 		size += strlen(wanted->variables[i]) + 1;
 	if (size > VARIABLES_MAX_SIZE)

@@ -33,6 +33,8 @@ static const struct route {
 	ROUTE(DETACH) = { call_detach, CHANGE & ~LIVE, "detach" },
 	ROUTE(DESTROY) = { call_destroy, ON_SANDBOX | LOCKED, "destroy" },
 	ROUTE(NETWORK) = { call_network, ON_SANDBOX, "network" },
+	ROUTE(SNAPSHOT) = { call_snapshot, CHANGE & ~SHOWS, "snapshot" },
+	ROUTE(EXPIRE) = { call_expire, CHANGE & ~LIVE, "expire" },
 
 	ROUTE(EXEC) = { call_exec, ON_SANDBOX | USES | LIVE, "exec" },
 	ROUTE(COMMANDS) = { call_commands, ON_SANDBOX },
@@ -57,6 +59,14 @@ static const struct route {
 
 	ROUTE(AUDIT) = { call_audit },
 	ROUTE(USAGE) = { call_usage },
+
+	ROUTE(LIST_STORED) = { call_list_stored, 0, "list_snapshots" },
+	ROUTE(REMOVE_STORED) = { call_remove_stored, 0, "remove_snapshot" },
+	ROUTE(EXPORT_STORED) = { call_export_stored, 0, "export" },
+
+	ROUTE(ADD_CREDENTIAL) = { call_add_credential, 0, "add_credential" },
+	ROUTE(CREDENTIALS) = { call_credentials, 0, "list_credentials" },
+	ROUTE(REMOVE_CREDENTIAL) = { call_remove_credential, 0, "remove_credential" },
 };
 
 /* Against the policy in force, so that a grant that is withdrawn ends on open connections too. */

@@ -47,6 +47,8 @@ static int build_variables(const struct instance *instance, char *const *given, 
 						 : given[i - stored->n_variables];
 	info.environment = instance->view->environment;
 	info.template_ = stored->template_;
+	info.image_variables = stored->image_variables;
+	info.n_image_variables = stored->n_image_variables;
 	return variables_build(ret, &info, all, stored->n_variables + count, terminal, err);
 }
 

@@ -3,11 +3,13 @@
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/lines.h"
+#include "supervisor/sandbox/stored.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 
-#define MAX_EXPORTS 4 /* At once for one sandbox, since each takes room on the host's disk. */
+/* At once, since each takes room on the host's disk: of a sandbox, or of what a tenant stores. */
+#define MAX_EXPORTS 4
 #define LEASE_MS (4 * 60 * 60 * 1000)
 #define PIECE MIB
 
@@ -17,6 +19,19 @@ static void thaw(struct instance *instance)
 
 	if (instance->view->state != PAUSED)
 		(void)!states_freeze(instance, false, 0, &ignored);
+}
+
+/* A process that waits for a bucket cannot be frozen, and that must not hold up a destroy. */
+static int hold_still(const struct call *call, struct error *err)
+{
+	struct instance *instance = call->instance;
+
+	if (instance->view->state == PAUSED || states_freeze(instance, false, LEASE_MS, err) == 0)
+		return 0;
+	return call->request->operation_case == CALL__OPERATION_DESTROY &&
+			       instance->view->n_buckets > 0
+		       ? states_stop(instance, err)
+		       : -1;
 }
 
 /* Needs the lock, and leaves the sandbox frozen even if it fails. */
@@ -41,9 +56,7 @@ static int pack(struct call *call, const ExportCall *export, int *ret_spool, str
 	pack.subpath = export->path;
 	request->excludes = export->excludes;
 	request->n_excludes = export->n_excludes;
-	if (lines_take(instance, false, &line, err) < 0 ||
-	    (instance->view->state != PAUSED &&
-	     states_freeze(instance, false, LEASE_MS, err) < 0) ||
+	if (lines_take(instance, false, &line, err) < 0 || hold_still(call, err) < 0 ||
 	    lines_send(&line, request, *ret_spool, err) < 0 ||
 	    !(done = lines_await(call, &line, err)))
 		return -1;
@@ -96,7 +109,7 @@ static int deliver(struct call *call, int spool, bool ask_if_stored, struct erro
 		return fail(err, ERR_UNAVAILABLE, "cannot read the export back: %m; try again");
 	if (!by_descriptor && send_pieces(call, archive, err) < 0)
 		return -1;
-	answer.sandbox = instance_view(call->instance);
+	answer.sandbox = call->instance ? instance_view(call->instance) : NULL;
 	answer.stored = ask_if_stored;
 	return call_send(call, &answer, &(struct frame_fds){ by_descriptor, { archive } }, err);
 }
@@ -142,4 +155,72 @@ int export_before_destroy(struct call *call, const ExportCall *export, struct er
 		return 0;
 	thaw(call->instance);
 	return -1;
+}
+
+struct stored_export {
+	const char *tenant;
+	LIST_ENTRY(stored_export) link;
+};
+
+static LIST_HEAD(, stored_export) stored_exports;
+
+static size_t count_stored_exports(const char *tenant)
+{
+	const struct stored_export *export;
+	size_t count = 0;
+
+	LIST_FOREACH(export, &stored_exports, link)
+		count += streq(export->tenant, tenant);
+	return count;
+}
+
+/* While it is open it is like a sandbox that has expired, and that no other call can reach. */
+static int pack_stored(struct call *call, const ExportStoredCall *wanted, int *ret_spool,
+		       struct error *err)
+{
+	static const ExportCall whole = EXPORT_CALL__INIT;
+	auto_instance struct instance *instance = instance_new();
+	Sandbox view = SANDBOX__INIT;
+	Spec spec = SPEC__INIT;
+	struct error later;
+	int result;
+
+	if (!instance)
+		return no_memory(err);
+	view.state = EXPIRED;
+	view.spec = &spec;
+	instance->view = &view;
+	if (sandbox_ask_stored(&instance->sandbox, call->grants->tenant,
+			       REQUEST__OPERATION_OPEN_STORED, wanted->name->kind, wanted->name->id,
+			       err) < 0)
+		return -1;
+	call->instance = instance;
+	result = pack(call, wanted->export ? wanted->export : &whole, ret_spool, err);
+	call->instance = NULL;
+	lines_close(instance);
+	(void)!sandbox_finish(&instance->sandbox, true, &later);
+	return result;
+}
+
+int call_export_stored(struct call *call, struct error *err)
+{
+	struct stored_export export = { call->grants->tenant };
+	auto_fiber_close int spool = -1;
+	int result;
+
+	if (stored_name_record(call, call->request->export_stored->name, err) < 0)
+		return -1;
+	if (count_stored_exports(export.tenant) >= MAX_EXPORTS)
+		return fail(
+			err, ERR_LIMIT_REACHED,
+			"%d exports of your snapshots and workspaces are under way; wait for one",
+			MAX_EXPORTS);
+	LIST_INSERT_HEAD(&stored_exports, &export, link);
+	result = pack_stored(call, call->request->export_stored, &spool, err);
+	if (result == 0) {
+		audit_finish(call, "ok");
+		result = deliver(call, spool, false, err);
+	}
+	LIST_REMOVE(&export, link);
+	return result;
 }

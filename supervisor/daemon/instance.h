@@ -40,10 +40,12 @@ struct instance {
 	struct event *watch; /* For the death of init or the keeper. */
 	bool unsure;	     /* What the keeper holds must be found out again. */
 	bool untidy;	     /* A keeper died, and a launcher must clear up. */
-	bool abandoned;	     /* It was never fully created or destroyed. */
+	bool abandoned;	     /* It was never fully created or destroyed, or its creator went. */
 	bool pooled;	     /* It has a row from its warm pool, and is not in the registry. */
 	bool held;	     /* By the launcher, so that it outlives the daemon. */
+	bool keys_stale;     /* Its keeper may have older credentials than the tenant. */
 	bool covered, frozen;
+	const struct client *creator; /* Of a transient one, until that goes. */
 	unsigned starts, exports;
 
 	struct waiters tender;
@@ -101,6 +103,9 @@ struct instance *registry_find(const struct call *call, const char *name);
 struct instance *registry_by_id(const char *id);
 bool registry_shows(const struct call *call, const struct instance *instance);
 
+/* Has the transient sandboxes of a client that is going destroyed. */
+void registry_abandon(const struct client *creator);
+
 /* Calls `visit`, which may wait, on each that the caller may see. Stops if it fails. */
 int registry_each(struct call *call, int (*visit)(struct call *, struct instance *, struct error *),
 		  struct error *err) must_check;
@@ -131,9 +136,11 @@ int states_stop(struct instance *instance, struct error *err) must_check;
 int states_reset(struct instance *instance, struct error *err) must_check;
 int states_freeze(struct instance *instance, bool paused, uint32_t lease_ms, struct error *err)
 	must_check;
-int states_expire(struct instance *instance, struct error *err) must_check;
 int states_destroy(struct instance *instance, struct error *err) must_check;
 int states_narrow(struct instance *instance, struct error *err) must_check;
+
+/* `reason` is for its record, or NULL if a call has its own. */
+int states_expire(struct instance *instance, const char *reason, struct error *err) must_check;
 
 /* Records that it is in this state now, for whatever reason. */
 void states_note(struct instance *instance, Sandbox__State state);
@@ -170,5 +177,5 @@ void pool_empty(const char *template);
 struct instance *create_instance(const char *tenant, Create *create, const struct frame_fds *grant,
 				 struct error *err) must_check;
 
-/* Gives it the settings that its keeper announced. */
-int create_settings(struct instance *instance, struct error *err) must_check;
+/* Gives it the settings that its keeper announced, and those that only the request has. */
+int create_settings(struct instance *instance, const Create *create, struct error *err) must_check;

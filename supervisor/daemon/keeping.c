@@ -90,6 +90,9 @@ static int believe(struct instance *instance, struct error *err)
 	if (instance->sandbox.init >= 0) {
 		states_note(instance, info->paused ? PAUSED : RUNNING);
 		jobs_adopt(instance);
+		/* The last daemon may have died between storing new ones and sending them. */
+		instance->keys_stale = instance->stored->template_->n_buckets > 0;
+		tender_notify(instance);
 	} else if (info->kept || instance->view->state != PAUSED || instance->stored->started) {
 		note_stopped(instance, info->kept ? EXPIRED : STOPPED);
 	}

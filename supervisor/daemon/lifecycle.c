@@ -3,6 +3,8 @@
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/store.h"
 
+#include <sys/param.h>
+
 static int send_view(struct call *call, struct instance *instance, struct error *err)
 {
 	Sandbox *view = instance_view(instance);
@@ -79,6 +81,21 @@ int call_reset(struct call *call, struct error *err)
 	store_change("DELETE FROM outputs WHERE sandbox = ?",
 		     SQL_VALUES(SQL_TEXT(call->instance->view->id)));
 	return store_commit(err);
+}
+
+/* If this fails, its tender goes on trying. */
+int call_expire(struct call *call, struct error *err)
+{
+	struct instance *instance = call->instance;
+	Sandbox *view = instance->view;
+
+	if (view->state == LOST)
+		return instance_require_live(instance, err);
+	view->expires_ns = MIN(view->expires_ns, clock_ns(CLOCK_REALTIME));
+	view->transient = false;
+	instance->creator = NULL;
+	(void)instance_save(instance, err); /* Files must not be lost to a full disk. */
+	return states_expire(instance, NULL, err);
 }
 
 int call_destroy(struct call *call, struct error *err)

@@ -62,10 +62,9 @@ static int become_user(struct error *err)
 	    (setgroups(0, NULL) < 0 || setresgid(user->pw_gid, user->pw_gid, user->pw_gid) < 0 ||
 	     setresuid(user->pw_uid, user->pw_uid, user->pw_uid) < 0))
 		return fail(err, ERR_INTERNAL, "cannot become the user " DAEMON_USER ": %m");
-	/* Its memory holds tenants' variables. */
+	/* Its memory holds tenants' variables and keys. */
 	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || chdir(DAEMON_DIR) < 0 ||
-	    setenv("SQLITE_TMPDIR", DAEMON_DIR, 1) < 0 ||
-	    (mkdir(TEMPLATES_DIR, 0700) < 0 && errno != EEXIST))
+	    setenv("SQLITE_TMPDIR", DAEMON_DIR, 1) < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot use " DAEMON_DIR ": %m");
 	return 0;
 }

@@ -96,7 +96,8 @@ static int64_t top_up(const Policy *policy)
 		const Spec *spec = policy_find(policy, specs, template->spec);
 		unsigned ready = spec && spec->warm ? count_ready(template) : 0;
 
-		if (!spec || ready >= spec->warm)
+		/* Buckets are mounted with a tenant's keys. */
+		if (!spec || ready >= spec->warm || template->n_buckets > 0)
 			continue;
 		if (deadline_left_ms(taken_at + QUIET_MS) > 0) {
 			pause_ms = pause_ms ? deadline_left_ms(taken_at + QUIET_MS) : 0;

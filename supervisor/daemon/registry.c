@@ -84,6 +84,19 @@ struct instance *registry_find(const struct call *call, const char *name)
 	return instance && registry_shows(call, instance) ? instance : NULL;
 }
 
+void registry_abandon(const struct client *creator)
+{
+	struct instance *instance;
+
+	TAILQ_FOREACH(instance, &registry, link) {
+		if (instance->creator != creator)
+			continue;
+		instance->creator = NULL;
+		instance->abandoned = true;
+		tender_notify(instance);
+	}
+}
+
 int registry_each(struct call *call, int (*visit)(struct call *, struct instance *, struct error *),
 		  struct error *err)
 {

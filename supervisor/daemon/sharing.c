@@ -41,6 +41,20 @@ static bool has_loan(const StoredSandbox *stored, const Loan *wanted)
 	return false;
 }
 
+static const char *target_of(const Sandbox *view, const NamedWorkspace *named)
+{
+	return *named->target ? named->target : view->environment->workdir;
+}
+
+static bool has_workspace(const Sandbox *view, const NamedWorkspace *wanted)
+{
+	for (size_t i = 0; i < view->n_workspaces; i++)
+		if (streq(view->workspaces[i]->name, wanted->name) &&
+		    streq(target_of(view, view->workspaces[i]), target_of(view, wanted)))
+			return true;
+	return false;
+}
+
 static int differs(const struct instance *instance, const char *what, const char *name, int length,
 		   struct error *err)
 {
@@ -84,6 +98,12 @@ static int check_same(const struct instance *instance, const CreateCall *wanted,
 	for (size_t i = 0; i < wanted->n_loans; i++)
 		if (!has_loan(instance->stored, wanted->loans[i]))
 			return differs(instance, "mount at", wanted->loans[i]->target, 300, err);
+	for (size_t i = 0; i < wanted->n_workspaces; i++)
+		if (!has_workspace(view, wanted->workspaces[i]))
+			return differs(instance, "named workspace", wanted->workspaces[i]->name, 80,
+				       err);
+	if (*wanted->snapshot && !streq(wanted->snapshot, view->snapshot))
+		return differs(instance, "snapshot", wanted->snapshot, 80, err);
 	return check_variables(instance, wanted, err);
 }
 
@@ -116,7 +136,7 @@ int sharing_join(struct call *call, const CreateCall *wanted, struct error *err)
 			  instance_require_live(locked, err) < 0 ||
 			  attach(locked, call->request->agent, err) < 0))
 		return -1;
-	if (wanted->import)
+	if (wanted->import || *wanted->url)
 		call->answer.notice = "the sandbox exists already, so nothing was imported";
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
 #include "supervisor/daemon/store.h"
@@ -43,7 +44,8 @@ int states_start(struct instance *instance, struct error *err)
 	if (instance->sandbox.init >= 0)
 		return 0;
 	narrowing.rules = instance->stored->narrowing;
-	if (keeping_ask(instance, KEEPER_REQUEST(START, start, &narrowing), NULL,
+	if (credentials_send(instance, err) < 0 ||
+	    keeping_ask(instance, KEEPER_REQUEST(START, start, &narrowing), NULL,
 			&instance->sandbox.init, err) < 0)
 		return -1;
 	if (instance->sandbox.init < 0) {
@@ -132,14 +134,15 @@ static int finish(struct instance *instance, bool keep, struct error *err)
 	return 0;
 }
 
-int states_expire(struct instance *instance, struct error *err)
+int states_expire(struct instance *instance, const char *reason, struct error *err)
 {
 	if (keeping_connect(instance, err) < 0 || instance->view->state == EXPIRED)
 		return instance->view->state == EXPIRED ? 0 : -1;
 	if (finish(instance, true, err) < 0)
 		return -1;
 	states_note(instance, EXPIRED);
-	audit_own(instance, "expire", "lifetime");
+	if (reason)
+		audit_own(instance, "expire", reason);
 	instance->unsure = instance->view->spec->in_memory; /* Its keeper stays, to be watched. */
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #define KEEPER_PATIENCE_MS 120000 /* For one reply, which may follow much writing to disk. */
+#define COPY_PATIENCE_MS (INT64_C(4) * 60 * 60 * 1000) /* For one that follows a whole disk's. */
 
 struct survey {
 	unsigned references;

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
 #include "supervisor/daemon/usage.h"
@@ -28,16 +29,25 @@ static int64_t removal_due(const struct instance *instance)
 
 static int remove_it(struct instance *instance, struct error *err)
 {
+	const char *reason = !instance->abandoned ? "retention"
+			     : instance->view->transient
+				     ? "its creator's connection closed"
+				     : "it was never fully created or destroyed";
+
 	if (states_destroy(instance, err) < 0)
 		return -1;
-	audit_own(instance, "destroy",
-		  instance->abandoned ? "it was never fully created or destroyed" : "retention");
+	audit_own(instance, "destroy", reason);
 	return 0;
 }
 
 static int64_t expiry_due(const struct instance *instance)
 {
 	return is_over(instance) ? NO_DEADLINE : deadline_at(instance->view->expires_ns);
+}
+
+static int expire(struct instance *instance, struct error *err)
+{
+	return states_expire(instance, "lifetime", err);
 }
 
 static int64_t tidying_due(const struct instance *instance)
@@ -61,6 +71,11 @@ static int tidy(struct instance *instance, struct error *err)
 	fiber_unlock(&turn);
 	instance->untidy = result < 0;
 	return result;
+}
+
+static int64_t keys_due(const struct instance *instance)
+{
+	return instance->keys_stale && instance->sandbox.init >= 0 ? 0 : NO_DEADLINE;
 }
 
 static int64_t idling_due(const struct instance *instance)
@@ -110,8 +125,9 @@ static const struct chore {
 	int64_t (*due)(const struct instance *instance);
 	int (*run)(struct instance *instance, struct error *err);
 } chores[] = {
-	{ removal_due, remove_it }, { expiry_due, states_expire }, { tidying_due, tidy },
-	{ idling_due, stop_idle },  { trimming_due, trim },	   { measuring_due, usage_update },
+	{ removal_due, remove_it },	{ expiry_due, expire }, { tidying_due, tidy },
+	{ idling_due, stop_idle },	{ trimming_due, trim }, { measuring_due, usage_update },
+	{ keys_due, credentials_send },
 };
 
 static int64_t next_due(const struct instance *instance)

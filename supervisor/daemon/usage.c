@@ -73,19 +73,24 @@ void usage_fold(const char *tenant)
 struct row {
 	char tenant[NAME_MAX_LENGTH + 1], sandbox[NAME_MAX_LENGTH + 1];
 	Usage usage;
+	uint64_t stored;
 };
 
 struct listing {
 	struct reader reader;
 	const char *tenant, *sandbox; /* Empty for all. */
+	struct sandbox launchers[2];  /* Their replies list what is stored, by kind. */
 	struct row from, total, rows[BATCH];
 	size_t count; /* BATCH if there may be more, which then follow `from`. */
 };
 
 static void listing_done(struct listing **listing)
 {
-	if (*listing)
-		store_reader_done(&(*listing)->reader);
+	if (!*listing)
+		return;
+	store_reader_done(&(*listing)->reader);
+	for (size_t kind = 0; kind < ARRAY_LEN((*listing)->launchers); kind++)
+		sandbox_done(&(*listing)->launchers[kind]);
 	free(*listing);
 }
 
@@ -133,9 +138,35 @@ static int send_row(struct call *call, struct row *row, struct error *err)
 	line.tenant = row->tenant;
 	line.sandbox = row->sandbox;
 	line.usage = &row->usage;
+	line.stored = row->stored;
 	answer.usage = &list;
 	answer.n_usage = 1;
 	return call_send(call, &answer, NULL, err);
+}
+
+/* The rest is worth showing even if a launcher cannot say. */
+static void find_stored(struct call *call, struct listing *listing)
+{
+	struct error ignored;
+
+	for (size_t kind = 0; kind < ARRAY_LEN(listing->launchers); kind++)
+		if (stored_list(&listing->launchers[kind], listing->tenant, (StoredKind)kind, "",
+				&ignored) < 0)
+			call->answer.notice = "snapshots and named workspaces could not be counted";
+}
+
+static uint64_t count_stored(const struct listing *listing, const char *tenant)
+{
+	uint64_t size = 0;
+
+	for (size_t kind = 0; kind < ARRAY_LEN(listing->launchers); kind++) {
+		const Reply *reply = listing->launchers[kind].reply;
+
+		for (size_t i = 0; reply && i < reply->n_stored; i++)
+			size += streq(reply->stored[i]->tenant, tenant) ? reply->stored[i]->size
+									: 0;
+	}
+	return size;
 }
 
 static int send_total(struct call *call, struct listing *listing, struct error *err)
@@ -153,7 +184,8 @@ static int add_row(struct call *call, struct listing *listing, struct row *row, 
 	if (!streq(row->tenant, listing->total.tenant)) {
 		if (send_total(call, listing, err) < 0)
 			return -1;
-		listing->total = (struct row){ .usage = USAGE__INIT };
+		listing->total = (struct row){ .usage = USAGE__INIT,
+					       .stored = count_stored(listing, row->tenant) };
 		(void)stpcpy(listing->total.tenant, row->tenant);
 	}
 	instance = registry_by_id(row->sandbox);
@@ -200,6 +232,7 @@ int call_usage(struct call *call, struct error *err)
 
 	if (!listing)
 		return no_memory(err);
+	listing->launchers[0] = listing->launchers[1] = (struct sandbox)SANDBOX_NONE;
 	listing->tenant = call->admin ? "" : call->grants->tenant;
 	listing->sandbox = call->request->sandbox;
 	if (named) {
@@ -210,6 +243,8 @@ int call_usage(struct call *call, struct error *err)
 	} else if (!*listing->sandbox && registry_each(call, refresh, err) < 0) {
 		return -1;
 	}
+	if (!*listing->sandbox)
+		find_stored(call, listing);
 	trails_take_in(listing->tenant);
 	if (send_rows(call, listing, err) < 0)
 		return -1;

@@ -77,6 +77,9 @@ static int start_call(struct job *job, const struct arguments *arguments,
 	job->create.environment = wanted->environment;
 	job->create.skills = wanted->skills;
 	job->create.n_skills = wanted->n_skills;
+	job->create.workspaces = wanted->workspaces;
+	job->create.n_workspaces = wanted->n_workspaces;
+	job->create.snapshot = wanted->snapshot;
 	job->create.variables = job->request.variables.list;
 	job->create.n_variables = job->request.variables.count;
 	job->create.shared = arguments_value(arguments, OPTION_SHARED, "");

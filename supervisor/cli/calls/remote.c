@@ -22,6 +22,14 @@ Call remote_call(const struct arguments *arguments, Call__OperationCase operatio
 	return call;
 }
 
+Call remote_tenant_call(const struct arguments *arguments, Call__OperationCase operation)
+{
+	Call call = remote_call(arguments, operation);
+
+	call.sandbox = "";
+	return call;
+}
+
 static void forget_answer(struct remote *remote)
 {
 	frame_message_free(&remote->answer);

@@ -28,6 +28,9 @@ void remote_done(struct remote *remote);
 /* A call with --tenant, --agent, and the first operand as its sandbox. Its operation is Nothing. */
 Call remote_call(const struct arguments *arguments, Call__OperationCase operation);
 
+/* The same, where the first operand is no sandbox. */
+Call remote_tenant_call(const struct arguments *arguments, Call__OperationCase operation);
+
 /* Connects, in place of any earlier connection, and sends the call. fds may be NULL. */
 int remote_start(struct remote *remote, const Call *call, const struct frame_fds *fds,
 		 struct error *err) must_check;

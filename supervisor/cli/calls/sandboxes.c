@@ -72,6 +72,32 @@ static void describe_limits(struct table *table, const Spec *spec, const Environ
 	table_cell(table, "%s (user %s, workspace %s)", environment->name, environment->user,
 		   environment->workdir);
 	table_end_row(table);
+	table_cell(table, "image");
+	table_cell(table, "%s (%s)", *environment->image ? environment->image : "host",
+		   environment->writable_root ? "writable root" : "read-only");
+	table_end_row(table);
+}
+
+static void describe_storage(struct table *table, const Sandbox *sandbox)
+{
+	for (size_t i = 0; i < sandbox->n_buckets; i++) {
+		const Bucket *bucket = sandbox->buckets[i];
+
+		table_cell(table, "bucket");
+		table_cell(table, "%s/%s at %s (%s, credential %s)", bucket->name, bucket->prefix,
+			   bucket->target, bucket->writable ? "writable" : "read-only",
+			   bucket->credential);
+		table_end_row(table);
+	}
+	for (size_t i = 0; i < sandbox->n_workspaces; i++) {
+		const NamedWorkspace *named = sandbox->workspaces[i];
+
+		table_cell(table, "workspace");
+		table_cell(table, "%s%s%s", named->name, *named->target ? " at " : "",
+			   named->target);
+		table_end_row(table);
+	}
+	describe_words(table, "from snapshot", &sandbox->snapshot, 1);
 }
 
 static int describe(const Sandbox *sandbox, struct error *err)
@@ -95,6 +121,7 @@ static int describe(const Sandbox *sandbox, struct error *err)
 	describe_words(&table, "variables", sandbox->variables, sandbox->n_variables);
 	describe_words(&table, "mounts", sandbox->mounts, sandbox->n_mounts);
 	describe_words(&table, "skills", sandbox->skills, sandbox->n_skills);
+	describe_storage(&table, sandbox);
 	describe_time(&table, "created", sandbox->created_ns);
 	describe_time(&table, "expires", sandbox->expires_ns);
 	describe_time(&table, "kept until", sandbox->kept_until_ns);

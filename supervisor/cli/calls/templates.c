@@ -12,18 +12,9 @@
 #define LOOKUP_MS 900
 #define MAX_TEMPLATE (2 * MIB)
 
-/* The first operand here is no sandbox. */
-static Call template_call(const struct arguments *arguments, Call__OperationCase operation)
-{
-	Call call = remote_call(arguments, operation);
-
-	call.sandbox = "";
-	return call;
-}
-
 Answer *cli_find_own_template(const struct arguments *arguments, char *name)
 {
-	Call call = template_call(arguments, CALL__OPERATION_OWN_TEMPLATE);
+	Call call = remote_tenant_call(arguments, CALL__OPERATION_OWN_TEMPLATE);
 	auto_remote struct remote remote = REMOTE_INIT;
 	struct error unused;
 	Answer *answer;
@@ -92,7 +83,7 @@ static int compile(char *name, char *file, Template **ret, struct error *err)
 
 int cli_template_add(const struct arguments *arguments, struct error *err)
 {
-	Call call = template_call(arguments, CALL__OPERATION_ADD_TEMPLATE);
+	Call call = remote_tenant_call(arguments, CALL__OPERATION_ADD_TEMPLATE);
 	auto_remote struct remote remote = REMOTE_INIT;
 	auto_message Template *template = NULL;
 	int status =
@@ -109,7 +100,7 @@ int cli_template_add(const struct arguments *arguments, struct error *err)
 
 int cli_template_remove(const struct arguments *arguments, struct error *err)
 {
-	Call call = template_call(arguments, CALL__OPERATION_REMOVE_TEMPLATE);
+	Call call = remote_tenant_call(arguments, CALL__OPERATION_REMOVE_TEMPLATE);
 	auto_remote struct remote remote = REMOTE_INIT;
 
 	call.remove_template = arguments->operands.list[0];
@@ -149,7 +140,7 @@ static const struct view templates = { "templates", add_members,
 
 int cli_template_list(const struct arguments *arguments, struct error *err)
 {
-	Call call = template_call(arguments, CALL__OPERATION_TEMPLATES);
+	Call call = remote_tenant_call(arguments, CALL__OPERATION_TEMPLATES);
 
 	return listing_show(&templates, arguments, &call, err);
 }

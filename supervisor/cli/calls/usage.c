@@ -24,10 +24,14 @@ static void add_row(struct table *table, const void *item)
 	table_size(table, usage->disk);
 	table_size(table, usage->sent);
 	table_size(table, usage->received);
+	if (*line->sandbox)
+		table_cell(table, "-");
+	else
+		table_size(table, line->stored);
 }
 
 static const struct view lines = { "usage", add_members,
-				   "TENANT SANDBOX RAN CPU MEMORY PEAK DISK SENT RECEIVED",
+				   "TENANT SANDBOX RAN CPU MEMORY PEAK DISK SENT RECEIVED STORED",
 				   add_row };
 
 int cli_usage(const struct arguments *arguments, struct error *err)

@@ -1,0 +1,132 @@
+/* `cubby snapshot` and `cubby workspace`. The launcher has them, so only making one needs cubbyd.
+ */
+#include "supervisor/sandbox/stored.h"
+
+#include "supervisor/cli/listing.h"
+#include "supervisor/cli/signals.h"
+#include "supervisor/cli/workspace.h"
+
+#define SNAPSHOT STORED_KIND__SNAPSHOT
+#define WORKSPACE STORED_KIND__WORKSPACE
+
+static void add_snapshot_row(struct table *table, const void *item)
+{
+	const Stored *stored = item;
+
+	table_cell(table, "%s", stored->id);
+	table_cell(table, "%s", stored->tenant);
+	table_size(table, stored->size);
+	table_time(table, stored->created_ns);
+	table_cell(table, "%s", stored->sandbox);
+	table_cell(table, "%s", stored->template_);
+}
+
+static void add_workspace_row(struct table *table, const void *item)
+{
+	const Stored *stored = item;
+
+	table_cell(table, "%s", stored->id);
+	table_cell(table, "%s", stored->tenant);
+	table_size(table, stored->size);
+	table_time(table, stored->created_ns);
+	table_cell(table, "%s", stored->used_by);
+}
+
+static const struct view views[] = {
+	[SNAPSHOT] = { .header = "ID TENANT SIZE CREATED SANDBOX TEMPLATE",
+		       .add_row = add_snapshot_row },
+	[WORKSPACE] = { .header = "NAME TENANT SIZE CREATED SANDBOX",
+			.add_row = add_workspace_row },
+};
+
+static int ask(struct sandbox *launcher, Request__OperationCase operation, StoredKind kind,
+	       const struct arguments *arguments, struct error *err)
+{
+	const struct words *operands = &arguments->operands;
+
+	return sandbox_ask_stored(launcher, arguments_value(arguments, OPTION_TENANT, ""),
+				  operation, kind, operands->count > 0 ? operands->list[0] : "",
+				  err);
+}
+
+static int list(StoredKind kind, const struct arguments *arguments, struct error *err)
+{
+	auto_listing struct listing listing = listing_begin(&views[kind], arguments, true);
+	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
+
+	if (ask(&launcher, REQUEST__OPERATION_LIST_STORED, kind, arguments, err) < 0)
+		return -1;
+	for (size_t i = 0; i < launcher.reply->n_stored; i++)
+		listing_add(&listing, launcher.reply->stored[i]);
+	return listing_end(&listing, err);
+}
+
+static int remove_one(StoredKind kind, const struct arguments *arguments, struct error *err)
+{
+	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
+
+	return ask(&launcher, REQUEST__OPERATION_REMOVE_STORED, kind, arguments, err);
+}
+
+static int export(StoredKind kind, const struct arguments *arguments, struct error *err)
+{
+	auto_destination struct destination *destination = NULL;
+	auto_sandbox struct sandbox keeper = SANDBOX_NONE;
+	struct signals signals;
+	struct error later;
+	int result;
+
+	if (destination_open(arguments->operands.list[1], &destination, err) < 0 ||
+	    signals_watch(&signals, err) < 0 ||
+	    ask(&keeper, REQUEST__OPERATION_OPEN_STORED, kind, arguments, err) < 0)
+		return -1;
+	result = workspace_export(&keeper, destination, arguments, signals.stopping, err);
+	(void)!sandbox_finish(&keeper, true, &later); /* So that the next command finds it free. */
+	return result;
+}
+
+int cli_snapshot_create(const struct arguments *arguments, struct error *err)
+{
+	Call call = remote_call(arguments, CALL__OPERATION_SNAPSHOT);
+	auto_remote struct remote remote = REMOTE_INIT;
+
+	if (remote_ask(&remote, &call, err) < 0)
+		return -1;
+	if (remote.answer->n_storage != 1)
+		return remote_malformed(err);
+	if (arguments_has(arguments, OPTION_JSON))
+		listing_print_json(&views[SNAPSHOT], remote.answer->storage[0]);
+	else
+		(void)puts(remote.answer->storage[0]->id);
+	return 0;
+}
+
+int cli_snapshot_list(const struct arguments *arguments, struct error *err)
+{
+	return list(SNAPSHOT, arguments, err);
+}
+
+int cli_snapshot_remove(const struct arguments *arguments, struct error *err)
+{
+	return remove_one(SNAPSHOT, arguments, err);
+}
+
+int cli_snapshot_export(const struct arguments *arguments, struct error *err)
+{
+	return export(SNAPSHOT, arguments, err);
+}
+
+int cli_workspace_list(const struct arguments *arguments, struct error *err)
+{
+	return list(WORKSPACE, arguments, err);
+}
+
+int cli_workspace_remove(const struct arguments *arguments, struct error *err)
+{
+	return remove_one(WORKSPACE, arguments, err);
+}
+
+int cli_workspace_export(const struct arguments *arguments, struct error *err)
+{
+	return export(WORKSPACE, arguments, err);
+}
