@@ -1,4 +1,6 @@
 /* `cubby export` and `cubby destroy`: for cubbyd's sandboxes, and workspaces that `run` kept. */
+#include "supervisor/cli/collect.h"
+
 #include "supervisor/cli/calls/remote.h"
 #include "supervisor/cli/progress.h"
 #include "supervisor/cli/signals.h"
@@ -8,6 +10,7 @@
 
 struct job {
 	const struct arguments *arguments;
+	char *sandbox;
 	const char *path; /* NULL, like the next, to destroy with no export. */
 	struct destination *destination;
 	bool destroying, no_daemon;
@@ -18,7 +21,6 @@ struct job {
 static void job_done(struct job *job)
 {
 	remote_done(&job->remote);
-	destination_free(job->destination);
 }
 
 /* The other copy is about to go. One call covers a folder, and an archive of what was skipped. */
@@ -41,7 +43,7 @@ static int collect_kept(const struct job *job, struct error *err)
 	struct error later;
 
 	if (sandbox_reopen(&sandbox, arguments_value(job->arguments, OPTION_TENANT, ""),
-			   job->arguments->operands.list[0], err) < 0)
+			   job->sandbox, err) < 0)
 		return -1;
 	if (job->path && (workspace_export(&sandbox, job->destination, job->arguments,
 					   job->signals.stopping, err) < 0 ||
@@ -79,6 +81,7 @@ static int collect_lasting(struct job *job, struct error *err)
 	ExportCall export = EXPORT_CALL__INIT;
 	DestroyCall destroy = DESTROY_CALL__INIT;
 
+	call.sandbox = job->sandbox;
 	if (job->path) {
 		export.format = destination_format(job->destination);
 		export.path = arguments_value(arguments, OPTION_PATH, "");
@@ -100,20 +103,39 @@ static int collect_lasting(struct job *job, struct error *err)
 	return -1;
 }
 
-static int collect(const struct arguments *arguments, const char *path, bool destroying,
-		   struct error *err)
+int collect_results(const struct arguments *arguments, char *sandbox,
+		    struct destination *destination, struct error *err)
 {
 	__attribute__((cleanup(job_done))) struct job job = {
 		arguments,
+		sandbox,
+		arguments_value(arguments, OPTION_OUT, NULL),
+		destination,
+		.destroying = true,
+		.signals = { -1, -1 },
+		.remote = REMOTE_INIT,
+	};
+
+	return collect_lasting(&job, err);
+}
+
+static int collect(const struct arguments *arguments, const char *path, bool destroying,
+		   struct error *err)
+{
+	auto_destination struct destination *destination = NULL;
+	__attribute__((cleanup(job_done))) struct job job = {
+		arguments,
+		arguments->operands.list[0],
 		path,
 		.destroying = destroying,
 		.remote = REMOTE_INIT,
 	};
 	struct error kept;
 
-	if ((path && destination_open(path, &job.destination, err) < 0) ||
+	if ((path && destination_open(path, &destination, err) < 0) ||
 	    signals_watch(&job.signals, err) < 0)
 		return -1;
+	job.destination = destination;
 	if (collect_lasting(&job, err) == 0)
 		return 0;
 	if (!job.no_daemon && err->code != ERR_NOT_FOUND)

@@ -21,3 +21,4 @@ int request_variables(const struct arguments *arguments, struct words *ret, stru
 int request_prepare(struct request *ret, const struct arguments *arguments, struct error *err)
 	must_check;
 void request_done(struct request *request);
+#define auto_request __attribute__((cleanup(request_done)))

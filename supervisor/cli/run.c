@@ -1,6 +1,9 @@
 /* `cubby run`: check all that can be checked, make a sandbox, import, run, export, and end it. */
 #include "policy/units.h"
+#include "supervisor/cli/calls/create.h"
+#include "supervisor/cli/calls/exec.h"
 #include "supervisor/cli/calls/templates.h"
+#include "supervisor/cli/collect.h"
 #include "supervisor/cli/relay.h"
 #include "supervisor/cli/report.h"
 #include "supervisor/cli/request.h"
@@ -76,19 +79,24 @@ static int prepare(struct job *job, struct error *err)
 	return 0;
 }
 
+static int refuse_covered(const Environment *environment, struct error *err)
+{
+	return fail(err, ERR_INVALID_ARGUMENT,
+		    "a folder is mounted over %s, so --in and --out would not reach the files that "
+		    "the command sees; mount it elsewhere, or leave them out",
+		    environment->workdir);
+}
+
 /* All that depends on what the policy says. */
 static int check_against_spec(struct job *job, struct error *err)
 {
 	const SandboxInfo *info = job->sandbox.info;
 	const struct words *given = &job->request.variables;
+
 	if (exec_check_timeout(&job->exec, info->spec, err) < 0)
 		return -1;
 	if (info->workspace_covered && (job->source || job->destination))
-		return fail(
-			err, ERR_INVALID_ARGUMENT,
-			"a folder is mounted over %s, so --in and --out would not reach the files "
-			"that the command sees; mount it elsewhere, or leave them out",
-			info->environment->workdir);
+		return refuse_covered(info->environment, err);
 	if (variables_build(&job->variables, info, given->list, given->count,
 			    job->terminal.fd >= 0 ? getenv("TERM") : NULL, err) < 0)
 		return -1;
@@ -97,24 +105,43 @@ static int check_against_spec(struct job *job, struct error *err)
 	return 0;
 }
 
+/* Adds to a failed export what became of the workspace. `unkept` is NULL if it was kept. */
+static int explain_unsaved(const struct job *job, const char *id, const Spec *spec,
+			   const struct error *unkept, struct error *err)
+{
+	const char *tenant = arguments_value(job->arguments, OPTION_TENANT, NULL);
+	char retention[UNITS_TEXT];
+
+	if (unkept)
+		return fail(err, err->code, "%.500s; and %s", err->message, unkept->message);
+	return fail(
+		err, err->code,
+		"%.700s. The workspace is kept for %s: collect it with `cubby export %s DEST%s%s`",
+		err->message, units_format_duration(spec->retention_ms, retention), id,
+		tenant ? " --tenant " : "", tenant ? tenant : "");
+}
+
 /* On failure the sandbox has been finished, with its workspace kept if that could be done. */
 static int save_results(struct job *job, struct error *err)
 {
 	const SandboxInfo *info = job->sandbox.info;
-	const char *tenant = arguments_value(job->arguments, OPTION_TENANT, NULL);
-	char retention[UNITS_TEXT];
 	struct error unkept;
 
 	/* Whoever stops a job wants its results all the more, so no signal stops this. */
 	if (workspace_export(&job->sandbox, job->destination, job->arguments, -1, err) == 0)
 		return 0;
-	if (sandbox_finish(&job->sandbox, true, &unkept) < 0)
-		return fail(err, err->code, "%.500s; and %s", err->message, unkept.message);
-	return fail(
-		err, err->code,
-		"%.700s. The workspace is kept for %s: collect it with `cubby export %s DEST%s%s`",
-		err->message, units_format_duration(info->spec->retention_ms, retention), info->id,
-		tenant ? " --tenant " : "", tenant ? tenant : "");
+	return explain_unsaved(job, info->id, info->spec,
+			       sandbox_finish(&job->sandbox, true, &unkept) < 0 ? &unkept : NULL,
+			       err);
+}
+
+/* For when the results could not be saved, whatever else went wrong before. */
+static int fail_unsaved(int status, const struct error *unsaved, struct error *err)
+{
+	if (status < 0)
+		cli_complain(err);
+	*err = *unsaved;
+	return -1;
 }
 
 /* Returns 0 once the command has started, 128+N if signal N came first, or -1. */
@@ -131,6 +158,85 @@ static int start_command(struct job *job, struct error *err)
 	return result < 0 ? -1 : init_command_start(&job->run, &job->sandbox, &job->exec, err);
 }
 
+static int run_alone(struct job *job, struct error *err)
+{
+	int status = start_command(job, err);
+	struct error later;
+
+	if (status == 0) {
+		status = relay_run(&job->run.command, &job->exec, &job->terminal, &job->signals,
+				   job->report, err);
+		if (job->destination && save_results(job, &later) < 0)
+			return fail_unsaved(status, &later, err);
+	}
+	/* If the keeper has gone, so has the sandbox, and the status still stands. */
+	(void)!sandbox_finish(&job->sandbox, false, &later);
+	return status;
+}
+
+static int tell_daemon(const struct job *job, const Sandbox *sandbox, Call__OperationCase operation,
+		       struct error *err)
+{
+	Call call = remote_call(job->arguments, operation);
+	DestroyCall destroy = DESTROY_CALL__INIT;
+	auto_remote struct remote remote = REMOTE_INIT;
+
+	call.sandbox = sandbox->id;
+	if (operation == CALL__OPERATION_DESTROY)
+		call.destroy = &destroy;
+	return remote_ask(&remote, &call, err);
+}
+
+/* Like save_results(), but success destroys the sandbox. */
+static int save_daemons_results(const struct job *job, const Sandbox *sandbox, struct error *err)
+{
+	struct error unkept;
+
+	/* What the command left running ends with it. One that has expired has nothing running. */
+	(void)!tell_daemon(job, sandbox, CALL__OPERATION_STOP, err);
+	if (collect_results(job->arguments, sandbox->id, job->destination, err) == 0)
+		return 0;
+	return explain_unsaved(
+		job, sandbox->id, sandbox->spec,
+		tell_daemon(job, sandbox, CALL__OPERATION_EXPIRE, &unkept) < 0 ? &unkept : NULL,
+		err);
+}
+
+static int exec_in(struct job *job, const Sandbox *sandbox, bool *ret_ran, struct error *err)
+{
+	Call call = remote_call(job->arguments, CALL__OPERATION_EXEC);
+
+	for (size_t i = 0; job->destination && i < sandbox->n_mounts; i++)
+		if (streq(sandbox->mounts[i], sandbox->environment->workdir))
+			return refuse_covered(sandbox->environment, err);
+	call.sandbox = sandbox->id;
+	call.exec = &job->exec;
+	return cli_exec_in_foreground(job->arguments, &call, job->report, ret_ran, err);
+}
+
+/* Only cubbyd has the keys to buckets. Its sandbox ends with `creator`, however this process does.
+ */
+static int run_through_daemon(struct job *job, struct error *err)
+{
+	auto_remote struct remote creator = REMOTE_INIT;
+	const Sandbox *sandbox;
+	struct error later;
+	bool ran = false;
+	int status;
+
+	signals_exit_meanwhile();
+	if (cli_create_sandbox(&creator, job->arguments, &job->request, job->source, true, err) < 0)
+		return fail(err, err->code, "%s%s",
+			    creator.gone ? "the template has buckets, and " : "", err->message);
+	sandbox = creator.answer->sandbox;
+	status = exec_in(job, sandbox, &ran, err);
+	if (!ran || !job->destination)
+		(void)!tell_daemon(job, sandbox, CALL__OPERATION_DESTROY, &later);
+	else if (save_daemons_results(job, sandbox, &later) < 0)
+		return fail_unsaved(status, &later, err);
+	return status;
+}
+
 int cli_run(const struct arguments *arguments, struct error *err)
 {
 	__attribute__((cleanup(job_done))) struct job job = {
@@ -140,25 +246,12 @@ int cli_run(const struct arguments *arguments, struct error *err)
 		.exec = EXEC__INIT,
 		.run = { COMMAND_NONE },
 	};
-	struct error later;
-	int status;
 
-	if (prepare(&job, err) < 0 || signals_watch(&job.signals, err) < 0 ||
-	    sandbox_create(&job.sandbox, arguments_value(arguments, OPTION_TENANT, ""),
-			   &job.request.create, &job.request.folders, err) < 0)
+	if (prepare(&job, err) < 0 || signals_watch(&job.signals, err) < 0)
 		return -1;
-	status = start_command(&job, err);
-	if (status == 0) {
-		status = relay_run(&job.run.command, &job.exec, &job.terminal, &job.signals,
-				   job.report, err);
-		if (job.destination && save_results(&job, &later) < 0) {
-			if (status < 0)
-				cli_complain(err);
-			*err = later;
-			return -1;
-		}
-	}
-	/* If the keeper has gone, so has the sandbox, and the status still stands. */
-	(void)!sandbox_finish(&job.sandbox, false, &later);
-	return status;
+	if (sandbox_create(&job.sandbox, arguments_value(arguments, OPTION_TENANT, ""),
+			   &job.request.create, &job.request.folders, err) == 0)
+		return run_alone(&job, err);
+	return job.sandbox.reply && job.sandbox.reply->needs_daemon ? run_through_daemon(&job, err)
+								    : -1;
 }

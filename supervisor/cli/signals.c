@@ -3,7 +3,9 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-static int watch(const int *numbers)
+static const int stopping[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, 0 };
+
+static sigset_t unignored(const int *numbers)
 {
 	sigset_t set;
 
@@ -11,8 +13,30 @@ static int watch(const int *numbers)
 	for (struct sigaction action; *numbers; numbers++)
 		if (sigaction(*numbers, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
 			(void)sigaddset(&set, *numbers);
+	return set;
+}
+
+static int watch(const int *numbers)
+{
+	const sigset_t set = unignored(numbers);
+
 	(void)sigprocmask(SIG_BLOCK, &set, NULL);
 	return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+static void exit_at_once(int number)
+{
+	_exit(128 + number);
+}
+
+void signals_exit_meanwhile(void)
+{
+	const sigset_t set = unignored(stopping);
+
+	for (const int *number = stopping; *number; number++)
+		if (sigismember(&set, *number))
+			(void)signal(*number, exit_at_once);
+	(void)sigprocmask(SIG_UNBLOCK, &set, NULL);
 }
 
 int signals_watch(struct signals *ret, struct error *err)
@@ -20,7 +44,7 @@ int signals_watch(struct signals *ret, struct error *err)
 	(void)signal(SIGPIPE, SIG_IGN);
 	(void)signal(SIGXFSZ, SIG_IGN);
 	(void)signal(SIGCHLD, SIG_DFL); /* If it is ignored, helpers cannot be waited for. */
-	ret->stopping = watch((const int[]){ SIGINT, SIGTERM, SIGHUP, SIGQUIT, 0 });
+	ret->stopping = watch(stopping);
 	ret->others = watch((const int[]){ SIGUSR1, SIGUSR2, SIGWINCH, SIGCONT, 0 });
 	if (ret->stopping < 0 || ret->others < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot watch for signals: %m");

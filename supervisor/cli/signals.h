@@ -11,5 +11,8 @@ struct signals {
 /* From now on, for the life of the process. Those that the caller ignores stay ignored. */
 int signals_watch(struct signals *ret, struct error *err) must_check;
 
+/* Until the next signals_watch(), the stopping signal N ends the process with the status 128+N. */
+void signals_exit_meanwhile(void);
+
 /* The next signal that has come on one of the descriptors, or 0. */
 int signals_next(int fd);

@@ -67,8 +67,11 @@ static void note_stopped(struct instance *instance, Sandbox__State state)
 				   : "its keeper or init ended, or the host restarted");
 }
 
-/* The keeper may not have seen init die: on cgroup v1, frozen processes keep it from ending. */
-static int bury_init(struct sandbox *sandbox, struct error *err)
+/*
+ * The keeper sees only init's channel close. One that stays readable, because init has written to
+ * it, would be taken for a death again at each connection.
+ */
+static int silence_init(struct sandbox *sandbox, struct error *err)
 {
 	auto_message Reply *reply = NULL;
 
@@ -112,7 +115,7 @@ static int reach(struct instance *instance, bool recall, struct error *err)
 		if ((sandbox_adopt(sandbox, instance->view->id, err) == 0 ||
 		     (recall && err->code == ERR_NOT_FOUND &&
 		      sandbox_launch(sandbox, "", request, NULL, NULL, err) == 0)) &&
-		    bury_init(sandbox, err) == 0)
+		    silence_init(sandbox, err) == 0)
 			return believe(instance, err);
 		sandbox_done(sandbox);
 		if (deadline_left_ms(deadline) == 0 ||

@@ -42,9 +42,11 @@ ON_A_SANDBOX = {
     "attach": {}, "detach": {}, "destroy": {}, "network": {}, "exec": shell("true"), "commands": {},
     "logs": {"command": 1}, "wait": {"command": 1}, "kill": {"command": 1}, "put": {"path": "f"},
     "get": {"path": "f"}, "list_files": {}, "stat": "f", "mkdir": "d", "watch": {}, "export": {},
-    "move": {"path": "f", "to": "g"}, "remove": {"path": "f"}, "audit": {}, "usage": {}}
+    "move": {"path": "f", "to": "g"}, "remove": {"path": "f"}, "audit": {}, "usage": {},
+    "snapshot": {}, "expire": {}}
 ON_NONE = {"chunk", "create", "list", "add_template", "templates", "remove_template",
-           "own_template"}
+           "own_template", "list_stored", "remove_stored", "export_stored", "add_credential",
+           "credentials", "remove_credential"}
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,8 @@
  * cubbyd. If that dies, the next one is asked for the status with `wait`, and for signals with
  * `kill`.
  */
+#include "supervisor/cli/calls/exec.h"
+
 #include "common/text.h"
 #include "supervisor/cli/calls/background.h"
 #include "supervisor/cli/relay.h"
@@ -23,7 +25,6 @@ struct job {
 	uint64_t unsent;    /* A bit for each signal that waits for the next cubbyd. */
 	int64_t give_up_at; /* While there is no cubbyd. */
 	char **variables;
-	int report;
 };
 
 static void job_done(struct job *job)
@@ -34,7 +35,6 @@ static void job_done(struct job *job)
 	remote_done(&job->remote);
 	frame_message_free(&job->first);
 	free(job->variables);
-	close_owned(&job->report);
 }
 
 static Call call_on_sandbox(const struct job *job, Call__OperationCase operation)
@@ -119,7 +119,6 @@ static int take_start(struct job *job, const Exec *exec, struct error *err)
 	const Answer *first = job->remote.answer;
 
 	command->lasting = true;
-	command->sandbox_id = job->arguments->operands.list[0];
 	if (!first->more)
 		return cli_take_exit(command, first, err);
 	if (!first->command || !first->sandbox)
@@ -152,13 +151,13 @@ static int add_terminal_name(struct job *job, Exec *exec, struct error *err)
 	return 0;
 }
 
-static int run_in_foreground(const struct arguments *arguments, const Call *call, struct error *err)
+int cli_exec_in_foreground(const struct arguments *arguments, const Call *call, int report,
+			   bool *ret_ran, struct error *err)
 {
 	__attribute__((cleanup(job_done))) struct job job = {
 		COMMAND_NONE,
 		arguments,
 		REMOTE_INIT,
-		.report = -1,
 	};
 	Exec exec = *call->exec;
 	Call sent = *call;
@@ -170,17 +169,28 @@ static int run_in_foreground(const struct arguments *arguments, const Call *call
 	exec.open_input = true;
 	sent.exec = &exec;
 	sent.descriptors = true;
-	if (report_open(arguments, &job.report, err) < 0 ||
-	    (terminal.fd >= 0 && add_terminal_name(&job, &exec, err) < 0) ||
+	if ((terminal.fd >= 0 && add_terminal_name(&job, &exec, err) < 0) ||
 	    remote_start(&job.remote, &sent, NULL, err) < 0 || signals_watch(&signals, err) < 0)
 		return -1;
 	job.remote.cancel = signals.stopping;
 	if (remote_next(&job.remote, err) < 0)
 		return (number = signals_next(signals.stopping)) ? 128 + number : -1;
 	job.remote.cancel = -1;
+	job.command.sandbox_id = call->sandbox;
+	*ret_ran = true;
 	if (take_start(&job, &exec, err) < 0)
 		return -1;
-	return relay_run(&job.command, &exec, &terminal, &signals, job.report, err);
+	return relay_run(&job.command, &exec, &terminal, &signals, report, err);
+}
+
+static int run_in_foreground(const struct arguments *arguments, const Call *call, struct error *err)
+{
+	auto_close int report = -1;
+	bool ran;
+
+	if (report_open(arguments, &report, err) < 0)
+		return -1;
+	return cli_exec_in_foreground(arguments, call, report, &ran, err);
 }
 
 static int run_in_background(const struct arguments *arguments, const Call *call, struct error *err)
