@@ -62,11 +62,14 @@ int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *s
 void audit_create(const struct sandbox *sandbox)
 {
 	const struct plan *plan = &sandbox->plan;
-	char *targets[ARRAY_LEN(plan->shares)];
+	char *targets[ARRAY_LEN(plan->shares)], *workspaces[MAX_WORKSPACES];
 	AuditRecord entry = AUDIT_RECORD__INIT;
 
 	for (; entry.n_mounts < plan->n_shares; entry.n_mounts++)
 		targets[entry.n_mounts] = plan->shares[entry.n_mounts].target;
+	for (; entry.n_workspaces < plan->n_named; entry.n_workspaces++)
+		workspaces[entry.n_workspaces] = (char *)plan->named[entry.n_workspaces].name;
+	entry.workspaces = workspaces;
 	entry.mounts = targets;
 	entry.operation = "create";
 	entry.outcome = "ok";
@@ -74,6 +77,21 @@ void audit_create(const struct sandbox *sandbox)
 	entry.spec = plan->spec->name;
 	entry.environment = plan->environment->name;
 	must(audit_append(sandbox, entry, "launcher"), "write the audit trail");
+}
+
+/* cubbyd records its own, with the user who asked. */
+void audit_removal(const struct sandbox *sandbox, const StoredName *name)
+{
+	AuditRecord entry = AUDIT_RECORD__INIT;
+	char *id = name->id;
+
+	entry.operation = must_format("remove_%s", store_word(name->kind));
+	entry.outcome = "ok";
+	entry.snapshot = name->kind == SNAPSHOT ? id : "";
+	entry.workspaces = &id;
+	entry.n_workspaces = name->kind != SNAPSHOT;
+	if (sandbox->caller.uid == 0 || !sandbox->plan.trusted)
+		(void)audit_append(sandbox, entry, "launcher");
 }
 
 /* For what has happened whether or not it can be recorded. */

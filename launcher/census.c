@@ -126,6 +126,8 @@ static void count_the_rest(const struct sandbox *sandbox, struct census *census)
 			continue;
 		holding = census_holding(record);
 		count(census, record->slot, &holding);
+		census->readers +=
+			record_is_reader(record) && streq(record->tenant, census->tenant);
 	}
 	must(errno ? -1 : 0, "list the records");
 }
@@ -144,10 +146,12 @@ void census_take(struct sandbox *sandbox, struct census *census)
 		count_held(sandbox, census);
 	}
 	count_the_rest(sandbox, census);
+	if (sandbox->plan.grants.listed)
+		store_count(census);
 }
 
 /* Drops the records' lock. Returns false if no keeper is clearing up, or else once one has. */
-static bool wait_for_ending(const struct sandbox *sandbox, struct census *census)
+bool census_wait_for_ending(const struct sandbox *sandbox, struct census *census)
 {
 	auto_close int ending = take_fd(&census->ending);
 
@@ -160,7 +164,7 @@ bool census_wait_for_room(struct sandbox *sandbox)
 	struct census census;
 
 	census_take(sandbox, &census);
-	return wait_for_ending(sandbox, &census);
+	return census_wait_for_ending(sandbox, &census);
 }
 
 /* Why the sandbox does not fit, or NULL. A warm one has its slot already. */
@@ -185,9 +189,10 @@ void census_admit(struct sandbox *sandbox, struct census *census)
 	do {
 		census_take(sandbox, census);
 		problem = shortage(sandbox, census);
-	} while (problem && wait_for_ending(sandbox, census));
+	} while (problem && census_wait_for_ending(sandbox, census));
 	if (problem)
-		die(ERR_LIMIT_REACHED, "%s; wait for a sandbox to end, or destroy one", problem);
+		die(ERR_LIMIT_REACHED, "%s; wait for a sandbox to end, or destroy one%s", problem,
+		    strstr(problem, "disk") ? ", or remove a snapshot or a named workspace" : "");
 	close_owned(&census->ending);
 }
 

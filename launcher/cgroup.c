@@ -4,6 +4,7 @@
  *   v2   BASE/keepers               every keeper and files worker
  *        BASE/cubby-ID/init         init, with no limit
  *        BASE/cubby-ID/work         the workload
+ *        BASE/cubby-ID/buckets      what serves its buckets, which must not freeze with it
  *   v1   HIERARCHY/CALLER           the keeper, its worker and init
  *        HIERARCHY/CALLER/cubby-ID  the workload
  *
@@ -24,7 +25,7 @@
 #define FREEZE_MS 5000
 
 enum { MEMORY, PIDS, CPU, LIMITING, FREEZER = LIMITING, CPU_COUNTER, HIERARCHIES };
-enum { V2_TOP, V2_INIT, V2_WORK, V2_CGROUPS };
+enum { V2_TOP, V2_INIT, V2_WORK, V2_BUCKETS };
 
 static const char *const hierarchies[] = { "memory", "pids", "cpu", "freezer", "cpuacct" };
 
@@ -135,13 +136,15 @@ void cgroup_choose(struct sandbox *sandbox)
 	char membership[8192];
 
 	record->cgroups = must_allocate(calloc(HIERARCHIES, sizeof(char *)));
-	record->n_cgroups = sandbox->cgroups.v2 ? V2_CGROUPS
-			    : record->create	? HIERARCHIES
-						: LIMITING;
+	record->n_cgroups = sandbox->cgroups.v2
+				    ? V2_BUCKETS + (sandbox->plan.template->n_buckets > 0)
+			    : record->create ? HIERARCHIES
+					     : LIMITING;
 	if (sandbox->cgroups.v2) {
 		record->cgroups[V2_TOP] = must_format("%s/cubby-%s", v2_base(), record->id);
 		record->cgroups[V2_INIT] = must_format("%s/init", record->cgroups[V2_TOP]);
 		record->cgroups[V2_WORK] = must_format("%s/work", record->cgroups[V2_TOP]);
+		record->cgroups[V2_BUCKETS] = must_format("%s/buckets", record->cgroups[V2_TOP]);
 		return;
 	}
 	must(fs_read_text(sandbox->proc, must_format("%d/cgroup", getpid()), membership,
@@ -222,6 +225,16 @@ static int make_namespace(int proc, int top)
 	return answer;
 }
 
+static int make_limited(const struct cgroups *cgroups, const char *path, const Spec *spec)
+{
+	int cgroup = make_cgroup(cgroups, path, false);
+
+	set_limit(cgroup, "memory.max", spec->memory);
+	set_swap_limit(cgroup, "memory.swap.max", 0);
+	set_limit(cgroup, "cpu.max", quota_us(spec));
+	return cgroup;
+}
+
 static void create_v2(struct sandbox *sandbox, const Record *record, const Spec *spec)
 {
 	struct cgroups *cgroups = &sandbox->cgroups;
@@ -231,12 +244,11 @@ static void create_v2(struct sandbox *sandbox, const Record *record, const Spec 
 	cgroups->namespace = make_namespace(sandbox->proc, top);
 	enable_controllers(top);
 	cgroups->init = make_cgroup(cgroups, record->cgroups[V2_INIT], false);
-	work = make_cgroup(cgroups, record->cgroups[V2_WORK], false);
+	work = make_limited(cgroups, record->cgroups[V2_WORK], spec);
 	cgroups->entries.fd[cgroups->entries.count++] = work;
-	set_limit(work, "memory.max", spec->memory);
-	set_swap_limit(work, "memory.swap.max", 0);
 	set_limit(work, "pids.max", spec->pids);
-	set_limit(work, "cpu.max", quota_us(spec));
+	if (record->n_cgroups > V2_BUCKETS)
+		cgroups->buckets = make_limited(cgroups, record->cgroups[V2_BUCKETS], spec);
 	cgroups->oom_counter = fs_open_beneath(work, "memory.events", O_RDONLY, 0);
 	/* What clone3() asks of init. No workload can have this id. */
 	must(fchownat(top, "cgroup.procs", ids_owner(record), (gid_t)-1, 0), "delegate a cgroup");
@@ -255,13 +267,13 @@ void cgroup_create(struct sandbox *sandbox)
 	must(sandbox->cgroups.oom_counter, "open the count of out-of-memory kills");
 }
 
-/* Makes this process's memory and CPU the sandbox's. */
-void cgroup_charge_worker(const struct cgroups *cgroups, bool born_there)
+/* Makes this process's memory and CPU the sandbox's: on v2, that cgroup's. */
+void cgroup_charge_worker(const struct cgroups *cgroups, int cgroup, bool born_there)
 {
 	const int *entries = cgroups->entries.fd;
 
 	if (cgroups->v2 && !born_there)
-		must(fs_write_text(entries[0], "cgroup.procs", "0"), "enter the sandbox's cgroup");
+		must(fs_write_text(cgroup, "cgroup.procs", "0"), "enter the sandbox's cgroup");
 	if (!cgroups->v2 && (write(entries[MEMORY], "0", 1) < 0 || write(entries[CPU], "0", 1) < 0))
 		must(-1, "enter the sandbox's cgroups");
 }

@@ -86,11 +86,16 @@ void child_drop_privileges(const struct lines *lines, uint64_t keep)
 	must(close_range(CHANNEL_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
 }
 
+void child_signal(int pidfd, int number)
+{
+	if (pidfd >= 0)
+		(void)syscall(SYS_pidfd_send_signal, pidfd, number, NULL, 0);
+}
+
 /* Init's death takes every process in the sandbox with it. */
 void child_kill(int pidfd)
 {
-	if (pidfd >= 0)
-		(void)syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
+	child_signal(pidfd, SIGKILL);
 }
 
 void child_reap(int *pidfd)

@@ -61,24 +61,24 @@ int ids_enter_namespace(void *context)
 }
 
 /* Gives a child's namespace its ids, and returns it. A child's pid is safe until it is reaped. */
-static int map(int proc, pid_t child, uid_t uid, gid_t gid, uid_t first, unsigned count)
+static int map(int proc, pid_t child, const char *users, const char *groups)
 {
 	auto_free char *name = must_format("%d", child);
 	auto_close int dir = fs_open_beneath(proc, name, O_PATH, 0);
 
-	must(fs_write_text(dir, "uid_map", "%u %u %u", uid, first, count), "map user ids");
-	must(fs_write_text(dir, "gid_map", "%u %u %u", gid, first, count), "map group ids");
+	must(fs_write_text(dir, "uid_map", "%s", users), "map user ids");
+	must(fs_write_text(dir, "gid_map", "%s", groups), "map group ids");
 	return must(openat(dir, "ns/user", O_RDONLY | O_CLOEXEC), "open the user namespace");
 }
 
 /* A helper makes the namespace and exits. Until it is reaped, /proc still leads to it. */
-static int make(const struct sandbox *sandbox, uid_t uid, gid_t gid, uid_t first, unsigned count)
+static int make(const struct sandbox *sandbox, const char *users, const char *groups)
 {
 	_Alignas(16) char stack[32 * KIB];
 	pid_t helper = must(clone(ids_enter_namespace, stack + sizeof stack,
 				  CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, (void *)sandbox),
 			    "make a user namespace");
-	int userns = map(sandbox->proc, helper, uid, gid, first, count);
+	int userns = map(sandbox->proc, helper, users, groups);
 	siginfo_t end;
 
 	must(waitid(P_PID, (id_t)helper, &end, WEXITED), "make a user namespace");
@@ -90,14 +90,29 @@ static int make(const struct sandbox *sandbox, uid_t uid, gid_t gid, uid_t first
 /* The sandbox's namespace: init's, or with 0 a new one. */
 int ids_map_namespace(const struct sandbox *sandbox, pid_t init)
 {
-	uid_t first = ids_on_host(&sandbox->record, 0);
+	auto_free char *all = must_format("0 %u %u", ids_on_host(&sandbox->record, 0), IDS_EACH);
 
-	return init ? map(sandbox->proc, init, 0, 0, first, IDS_EACH)
-		    : make(sandbox, 0, 0, first, IDS_EACH);
+	return init ? map(sandbox->proc, init, all, all) : make(sandbox, all, all);
+}
+
+/* A named workspace stores whoever uses it as USER_ID. So for root, those two change places. */
+int ids_make_named_mapping(const struct sandbox *sandbox)
+{
+	const uid_t first = ids_on_host(&sandbox->record, 0), user = sandbox->record.uid;
+	auto_free char *all =
+		must_format("0 %u 1\n1 %u %u\n%u %u 1\n%u %u %u", first + USER_ID - user, first + 1,
+			    USER_ID - 1, USER_ID, first + user, USER_ID + 1, first + USER_ID + 1,
+			    IDS_EACH - USER_ID - 1);
+
+	return make(sandbox, all, all);
 }
 
 /* For an idmapped mount on which the sandbox's user is this one host user, and nobody else. */
 int ids_make_mapping(const struct sandbox *sandbox, uid_t uid, gid_t gid)
 {
-	return make(sandbox, uid, gid, ids_on_host(&sandbox->record, sandbox->record.uid), 1);
+	const uid_t user = ids_on_host(&sandbox->record, sandbox->record.uid);
+	auto_free char *users = must_format("%u %u 1", uid, user);
+	auto_free char *groups = must_format("%u %u 1", gid, user);
+
+	return make(sandbox, users, groups);
 }

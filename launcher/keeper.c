@@ -26,10 +26,12 @@ static void thaw(struct sandbox *sandbox)
 	(void)!lasting_freeze(sandbox, &(Freeze)FREEZE__INIT);
 }
 
-/* Ends the sandbox's processes. On cgroup v1 a frozen one does not die until it is thawed. */
+/* Ends the sandbox's processes. One that waits for a bucket does not die until that does, nor on
+ * cgroup v1 a frozen one until it is thawed. */
 void keeper_stop(struct sandbox *sandbox)
 {
 	child_kill(sandbox->init);
+	bucket_stop_all(sandbox);
 	thaw(sandbox);
 	if (sandbox->record.create)
 		egress_drain(sandbox);
@@ -62,7 +64,8 @@ void keeper_end(struct sandbox *sandbox)
 	keeper_stop(sandbox);
 	workers_stop(sandbox);
 	usage_record(sandbox);
-	volume_close(sandbox);
+	named_release(sandbox);
+	disk_close(&sandbox->volume);
 	if (stays)
 		(void)cgroup_remove(&sandbox->cgroups, &sandbox->record);
 	else if (!sandbox->held || record_hold(sandbox, false) == 0)
@@ -99,6 +102,7 @@ static int put_away(struct sandbox *sandbox, int64_t since_ns)
 	keeper_stop(sandbox);
 	workers_stop(sandbox);
 	usage_record(sandbox);
+	named_release(sandbox);
 	if (cgroup_remove(&sandbox->cgroups, record))
 		record->n_cgroups = 0;
 	frame_fds_done(&sandbox->cgroups.entries);
@@ -208,7 +212,7 @@ static bool is_needed(const struct sandbox *sandbox)
 
 void keeper_serve(struct sandbox *sandbox)
 {
-	enum { CALLER, INIT, WORKERS, EGRESS = WORKERS + ARRAY_LEN(sandbox->workers) };
+	enum { CALLER, INIT, WORKER, EGRESS = WORKER + WORKERS };
 
 	greet(sandbox);
 	for (int64_t due = keep_time(sandbox); is_needed(sandbox); due = keep_time(sandbox)) {
@@ -216,17 +220,18 @@ void keeper_serve(struct sandbox *sandbox)
 			{ sandbox->has_caller ? CHANNEL_FD : sandbox->listener, POLLIN },
 			/* Not init's pidfd, which on v1 would wait for frozen processes. */
 			{ sandbox->init_channel, 0 },
-			{ sandbox->workers[0], POLLIN },
-			{ sandbox->workers[1], POLLIN },
+			{ sandbox->workers[FILES_WORKER], POLLIN },
+			{ sandbox->workers[CHARGED_WORKER], POLLIN },
+			{ sandbox->workers[FETCH_WORKER], POLLIN },
 		};
 		int64_t wake = egress_watch(sandbox, events + EGRESS);
 
 		if (poll(events, ARRAY_LEN(events), deadline_left_ms(MIN(wake, due))) <= 0)
 			continue;
 		egress_attend(sandbox, events + EGRESS);
-		for (int i = WORKERS; i < EGRESS; i++)
+		for (int i = WORKER; i < EGRESS; i++)
 			if (events[i].revents)
-				child_reap(&sandbox->workers[i - WORKERS]);
+				child_reap(&sandbox->workers[i - WORKER]);
 		if (events[INIT].revents)
 			keeper_stop(sandbox);
 		if (events[CALLER].revents)

@@ -8,24 +8,25 @@
 
 #include <malloc.h>
 
-/* Mounts the volume, first making it if it is new or has been reset. */
+/* Mounts the volumes, first making its own if that is new or has been reset. */
 void lasting_mount(struct sandbox *sandbox)
 {
 	Record *record = &sandbox->record;
-	const bool fresh = !sandbox->held || record->blank || record->in_memory;
 
-	if (sandbox->volume >= 0)
+	named_mount(sandbox);
+	if (sandbox->volume.mount >= 0)
 		return;
-	volume_close(sandbox);
-	if (fresh) {
+	disk_close(&sandbox->volume);
+	if (!sandbox->held || record->blank || record->in_memory) {
 		(void)unlinkat(sandbox->volumes, record->id, 0);
 		volume_create(sandbox);
+		volume_furnish(sandbox);
 	} else {
 		volume_reopen(sandbox);
+		if (record->state == RECORD__STATE__LIVE)
+			volume_lay_out(sandbox, &sandbox->volume);
 	}
-	if (fresh || record->state == RECORD__STATE__LIVE)
-		volume_lay_out(sandbox, fresh);
-	volume_shelve(sandbox);
+	volume_shelve(sandbox, &sandbox->volume);
 	if (record->blank) {
 		must(volume_sync(sandbox), "write the sandbox's disk");
 		record->blank = false;
@@ -49,6 +50,8 @@ void lasting_prepare(struct sandbox *sandbox)
 
 int lasting_settle(struct sandbox *sandbox)
 {
+	if (named_sync(sandbox) < 0)
+		return -1;
 	if (sandbox->record.in_memory)
 		return 0;
 	return volume_sync(sandbox) < 0 ? -1 : record_sync(sandbox);
@@ -127,9 +130,10 @@ int lasting_start(struct sandbox *sandbox, bool *ret_answered)
 		continue;
 	if (pid <= 0)
 		return -1;
-	volume = volume_clone(sandbox);
+	volume = volume_clone(sandbox, &sandbox->volume, ".");
 	sandbox->host_mark = mark_host(&sandbox->plan);
 	share_prepare_all(sandbox);
+	bucket_start_all(sandbox);
 	sandbox->init_channel = spawn_init(sandbox, volume);
 	child_kill(standby);
 	child_reap(&standby);

@@ -10,7 +10,10 @@
 #include "common/fs.h"
 #include "common/paths.h"
 #include "policy/grants.h"
+#include "policy/stored.h"
+#include "proto/files.pb-c.h"
 #include "proto/frame.h"
+#include "proto/image.pb-c.h"
 #include "proto/launcher.pb-c.h"
 
 #include <poll.h>
@@ -23,11 +26,30 @@
 #define MAX_REQUEST (256 * KIB)
 #define MAX_FIRST_REQUEST MIB /* It may hold a template. */
 #define PATIENCE_MS 10000     /* For a peer to finish one message. */
+#define RELEASE_MS 60000      /* An unmount may have much to write. */
 #define ID_LENGTH 16
 
 #define RECORD_VERSION 1
 
-/* A host folder on its way into the sandbox. */
+struct volume {
+	int image; /* -1 in memory. */
+	int mount;
+	int shelf; /* A mount namespace; see volume_shelve(). */
+};
+
+#define NO_VOLUME          \
+	{                  \
+		-1, -1, -1 \
+	}
+
+/* A named workspace. */
+struct named {
+	const char *name;
+	uint64_t size;
+	struct volume volume;
+};
+
+/* What is mounted in the sandbox: a host folder, unless it has one of the last two. */
 struct share {
 	char *target;
 	const Folder *folder; /* The admin's, or NULL for the caller's own. */
@@ -35,6 +57,8 @@ struct share {
 	int fd; /* The caller's descriptor, and from share_prepare() on a detached mount. */
 	const Loan *loan; /* In a lasting sandbox, how to find the caller's own. */
 	int idmap;	  /* Only with a loan. */
+	const struct named *named;
+	const Bucket *bucket;
 };
 
 /* What the policy grants for this request. */
@@ -46,14 +70,18 @@ struct plan {
 	Spec *spec;
 	Environment *environment;
 	const Network *network; /* NULL for none. */
-	struct share shares[2 * (MAX_MOUNTS + MAX_SKILLS)];
+	const Image *image;	/* NULL for the host's system. */
+	struct share shares[2 * (MAX_MOUNTS + MAX_SKILLS) + MAX_BUCKETS + MAX_WORKSPACES];
 	size_t n_shares;
+	struct named named[MAX_WORKSPACES], *workspace; /* The one that is its workspace, if any. */
+	size_t n_named;
 };
 
 struct cgroups {
 	bool v2;
 	int root;      /* CGROUP_DIR */
 	int init;      /* On v2, where init is born. */
+	int buckets;   /* On v2, where their workers are. */
 	int namespace; /* On v2, one whose root holds both init and the workload. */
 	int oom_counter;
 	struct frame_fds entries; /* Into the workload's cgroups, memory first. */
@@ -71,7 +99,7 @@ struct holding {
 struct census {
 	const char *tenant;
 	int64_t now_ns;
-	uint64_t sandboxes, disk; /* The tenant's. */
+	uint64_t sandboxes, readers, stored, disk; /* The tenant's. */
 	bool slots[MAX_SANDBOXES];
 	uint16_t cpu_users[CPU_SETSIZE];
 	int ending; /* A record whose keeper is about to free what it holds. */
@@ -116,6 +144,15 @@ struct place {
 #define ON_HOST(path) ((struct place){ AT_FDCWD, path })
 #define IN_ROOT(root, path) ((struct place){ root, &(path)[1] })
 
+/* The second files worker is one that the sandbox pays for. */
+enum { FILES_WORKER, CHARGED_WORKER, FETCH_WORKER, WORKERS };
+
+struct buckets {
+	Keys *keys;
+	size_t count;
+	int workers[MAX_BUCKETS], channels[MAX_BUCKETS];
+};
+
 /* Descriptors are -1 while there is no such thing. */
 struct sandbox {
 	struct caller caller;
@@ -123,13 +160,16 @@ struct sandbox {
 	Record record;
 	struct cgroups cgroups;
 	struct egress egress;
+	struct buckets buckets;
 	int proc; /* A procfs that nothing can have been mounted over. */
 	int records, lasting, volumes, audit; /* Folders. */
 	int record_fd, listener;
-	int userns, netns, image, volume;
-	int shelf; /* A mount namespace; see volume_shelve(). */
+	int userns, netns;
+	struct volume volume;
+	const Stored *snapshot; /* What it is forked from, until its files are there. */
+	struct volume origin;	/* That snapshot's. */
 	pid_t net_helper;
-	int init, workers[2]; /* Pidfds. The second worker is one that the sandbox pays for. */
+	int init, workers[WORKERS]; /* Pidfds. */
 	int init_channel;
 	bool has_caller, held, frozen;
 	int64_t expiry, lease_end; /* Deadlines. */
@@ -151,14 +191,17 @@ void entry_take_over(struct sandbox *sandbox, bool expect_start);
 /* trust.c */
 int trust_open_folder(const char *path, bool create);
 int trust_open_policy(void);
+int trust_open_disk(int dir, const char *name, int flags) must_check;
 char *trust_keep_revision(int policy);
 int trust_open_revision(const char *revision);
 bool trust_is_current(const char *revision);
 
 /* plan.c */
+void plan_read(struct plan *plan, int policy);
 void *plan_granted(const struct plan *plan, enum grant_kind kind, const char *name);
 void plan_choose_tenant(struct plan *plan, const struct caller *caller, const char *name);
 void plan_choose_template(struct plan *plan, const Create *create);
+struct named *plan_add_named(struct plan *plan, const char *name);
 void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fds *loans);
 
 /* query.c */
@@ -172,7 +215,11 @@ void query_survey(const struct sandbox *sandbox);
 Record *record_read(int fd);
 bool record_try_lock(int fd);
 int64_t record_gone_ns(const Record *record);
+char *record_draw_id(void);
+bool record_is_reader(const Record *record);
+bool record_is_live(const struct sandbox *sandbox, const char *id);
 void record_claim(struct sandbox *sandbox);
+void record_claim_reader(struct sandbox *sandbox, const Stored *stored);
 void record_assign(struct sandbox *sandbox);
 bool record_find(struct sandbox *sandbox, const char *id, bool held, struct census *census);
 int record_hold(struct sandbox *sandbox, bool held) must_check;
@@ -185,6 +232,7 @@ void record_discard(struct sandbox *sandbox, char *id);
 struct holding census_holding(const Record *record);
 void census_take(struct sandbox *sandbox, struct census *census);
 void census_admit(struct sandbox *sandbox, struct census *census);
+bool census_wait_for_ending(const struct sandbox *sandbox, struct census *census);
 bool census_wait_for_room(struct sandbox *sandbox);
 void census_choose_cpus(const struct census *census, Record *record, uint32_t cpu_millis);
 
@@ -199,7 +247,7 @@ int index_rename(const struct sandbox *sandbox, const Record *record, int from, 
 int cgroup_open_root(struct cgroups *cgroups);
 void cgroup_choose(struct sandbox *sandbox);
 void cgroup_create(struct sandbox *sandbox);
-void cgroup_charge_worker(const struct cgroups *cgroups, bool born_there);
+void cgroup_charge_worker(const struct cgroups *cgroups, int cgroup, bool born_there);
 int cgroup_freeze(const struct cgroups *cgroups, const Record *record, bool frozen);
 void cgroup_measure(const struct cgroups *cgroups, const Record *record, Usage *usage);
 bool cgroup_remove(const struct cgroups *cgroups, const Record *record);
@@ -207,6 +255,8 @@ void cgroup_show(const struct sandbox *sandbox, int root);
 
 /* ids.c */
 #define FIRST_ID 0x70000000U /* Above what useradd and systemd hand out, and below 2^31. */
+#define USER_ID 1000	     /* These two are inside the sandbox. */
+#define BUCKET_ID 65533
 #define GRANT_OWNER (FIRST_ID + 0xffff) /* No process has it. */
 uid_t ids_owner(const Record *record);
 uid_t ids_broker(const Record *record);
@@ -214,6 +264,7 @@ uid_t ids_on_host(const Record *record, uid_t inside);
 void ids_act_as(uid_t id);
 int ids_enter_namespace(void *sandbox) must_check;
 int ids_map_namespace(const struct sandbox *sandbox, pid_t init);
+int ids_make_named_mapping(const struct sandbox *sandbox);
 int ids_make_mapping(const struct sandbox *sandbox, uid_t uid, gid_t gid);
 
 /* mount.c */
@@ -230,16 +281,76 @@ void mount_bind(struct place source, struct place target, uint64_t attributes);
 struct place mount_fixed_point(int root, const char *path, mode_t type);
 int mount_point(int dir, const char *path, mode_t type);
 
+/* disk.c */
+/* By default the journal would not wait for a file's new blocks before it records its name. */
+#define DURABLE "data=ordered,dioread_lock"
+void disk_reserve(struct sandbox *sandbox, int image, uint64_t size);
+void disk_shrink(int image, uint64_t size);
+void disk_format(int image, const struct policy_file *file, uint64_t size, bool journalled);
+void disk_copy(const struct sandbox *sandbox, int source, int image, uint64_t size);
+void disk_lock(int image);
+void disk_mount(struct volume *volume, const char *mode);
+void disk_map_ids(const struct volume *volume, int userns);
+int disk_sync(const struct volume *volume) must_check;
+void disk_close(struct volume *volume);
+int disk_release(const struct sandbox *sandbox, struct volume *volume, int64_t patience_ms)
+	must_check;
+
 /* volume.c */
 void volume_create(struct sandbox *sandbox);
-void volume_lay_out(const struct sandbox *sandbox, bool fresh);
-void volume_shelve(struct sandbox *sandbox);
-int volume_clone(const struct sandbox *sandbox);
-int volume_sync(struct sandbox *sandbox) must_check;
-void volume_close(struct sandbox *sandbox);
-int volume_release(struct sandbox *sandbox);
 void volume_reopen(struct sandbox *sandbox);
+int volume_open_part(const struct volume *volume, const char *name) must_check;
+void volume_add_part(const struct sandbox *sandbox, const struct volume *volume, const char *name,
+		     uid_t owner, mode_t mode);
+void volume_lay_out(const struct sandbox *sandbox, const struct volume *volume);
+const struct volume *volume_for_workspace(const struct sandbox *sandbox);
+void volume_furnish(const struct sandbox *sandbox);
+void volume_shelve(const struct sandbox *sandbox, struct volume *volume);
+int volume_clone(const struct sandbox *sandbox, const struct volume *volume, const char *path);
+int volume_release(struct sandbox *sandbox);
+int volume_sync(struct sandbox *sandbox) must_check;
 int volume_put_to_rest(struct sandbox *sandbox) must_check;
+
+/* store.c */
+#define SNAPSHOT STORED_KIND__SNAPSHOT
+#define WORKSPACE STORED_KIND__WORKSPACE
+const char *store_word(StoredKind kind);
+char *store_file(StoredKind kind, const char *id);
+int store_open_folder(const char *tenant, bool create);
+void store_count(struct census *census);
+Stored *store_open(const char *tenant, StoredKind kind, const char *id, int *ret_image);
+Stored *store_require(const char *tenant, StoredKind kind, const char *id, int *ret_image);
+void store_require_sound(const Stored *stored);
+void store_require_free(const struct sandbox *sandbox, const Stored *stored);
+Stored store_describe(const struct sandbox *sandbox, StoredKind kind, const char *id);
+int store_begin(struct sandbox *sandbox, const Stored *stored, uint64_t size);
+void store_publish(struct sandbox *sandbox, Stored *stored, int image);
+
+/* catalog.c */
+void catalog_list(const struct sandbox *sandbox, const StoredName *name, bool all_tenants);
+void catalog_remove(struct sandbox *sandbox, const StoredName *name);
+void catalog_open(struct sandbox *sandbox, const StoredName *name);
+
+/* named.c */
+void named_mount(struct sandbox *sandbox);
+int named_sync(const struct sandbox *sandbox) must_check;
+void named_release(struct sandbox *sandbox);
+
+/* snapshot.c */
+Reply *snapshot_take(struct sandbox *sandbox, struct error *err) must_check;
+const char *snapshot_choose(struct sandbox *sandbox);
+bool snapshot_fits(const struct sandbox *sandbox);
+void snapshot_restore(struct sandbox *sandbox);
+
+/* image.c */
+const Image *image_load(const Environment *environment, const char *id);
+int image_mount(const struct sandbox *sandbox, int top, int volume);
+void image_mount_home(const struct sandbox *sandbox, int home, int volume);
+
+/* bucket.c */
+void bucket_start_all(struct sandbox *sandbox);
+int bucket_change_keys(const struct sandbox *sandbox) must_check;
+void bucket_stop_all(struct sandbox *sandbox);
 
 /* network.c */
 void network_begin(struct sandbox *sandbox);
@@ -267,6 +378,7 @@ void share_choose_owner(const struct sandbox *sandbox, const struct share *share
 int share_clone_loan(const struct share *share) must_check;
 void share_prepare_all(struct sandbox *sandbox);
 void share_close_all(struct sandbox *sandbox);
+bool share_is_on_host(const struct share *share);
 void share_attach(const struct share *share, int root);
 
 /* root.c */
@@ -282,8 +394,7 @@ struct root {
 struct root root_begin(const struct sandbox *sandbox);
 void root_add_proc(int root);
 void root_add_system(const struct sandbox *sandbox, int root);
-void root_add_workspace(const struct sandbox *sandbox, int volume, int root);
-void root_finish(struct root *root);
+void root_finish(const struct sandbox *sandbox, int volume, struct root *root);
 
 /* child.c */
 pid_t child_start(struct lines *lines, uint64_t flags, int cgroup, int *ret_pidfd) must_check;
@@ -291,6 +402,7 @@ void child_send_away(pid_t child);
 void child_drop_privileges(const struct lines *lines, uint64_t keep);
 int child_await_exec(const struct lines *lines, struct error *err) must_check;
 void child_lines_done(struct lines *lines);
+void child_signal(int pidfd, int number);
 void child_kill(int pidfd);
 void child_reap(int *pidfd);
 
@@ -299,12 +411,17 @@ int spawn_init(struct sandbox *sandbox, int volume);
 
 /* workers.c */
 int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err) must_check;
+void workers_copy(const struct sandbox *sandbox, const FilesCopy *copy, struct frame_fds *folders,
+		  bool charged);
+int workers_start_fetch(struct sandbox *sandbox, struct error *err) must_check;
+int workers_start_bucket(const struct sandbox *sandbox, int *ret_pidfd);
 void workers_stop(struct sandbox *sandbox);
 int workers_start_broker(struct sandbox *sandbox, struct error *err) must_check;
 
 /* audit.c */
 int audit_append(const struct sandbox *sandbox, AuditRecord entry, const char *source);
 void audit_create(const struct sandbox *sandbox);
+void audit_removal(const struct sandbox *sandbox, const StoredName *name);
 void audit_event(const struct sandbox *sandbox, const char *operation, const char *outcome);
 
 /* usage.c */

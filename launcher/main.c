@@ -4,19 +4,18 @@
 static struct sandbox sandbox = {
 	.record = RECORD__INIT,
 	.usage = USAGE__INIT,
-	.cgroups = { .init = -1, .namespace = -1, .oom_counter = -1 },
+	.cgroups = { .init = -1, .buckets = -1, .namespace = -1, .oom_counter = -1 },
 	.egress = { .broker = -1, .channel = -1 },
 	.lasting = -1,
 	.record_fd = -1,
 	.listener = -1,
 	.userns = -1,
 	.netns = -1,
-	.image = -1,
-	.volume = -1,
-	.shelf = -1,
+	.volume = NO_VOLUME,
+	.origin = NO_VOLUME,
 	.init = -1,
 	.init_channel = -1,
-	.workers = { -1, -1 },
+	.workers = { -1, -1, -1 },
 	.lease_end = NO_DEADLINE,
 };
 
@@ -47,7 +46,8 @@ static void create_lasting(Create *request, const struct frame_fds *fds)
 {
 	for_the_daemon();
 	sandbox.record.create = request;
-	if (request->warm && (!*request->template_ || request->n_skills || request->n_loans))
+	if (request->warm && (!*request->template_ || request->n_skills || request->n_loans ||
+			      request->n_workspaces || *request->snapshot))
 		die(ERR_INVALID_ARGUMENT, "a warm sandbox is a template's, with nothing added");
 	if (request->warm)
 		sandbox.record.tenant = "";
@@ -56,16 +56,33 @@ static void create_lasting(Create *request, const struct frame_fds *fds)
 	plan_sandbox(&sandbox.plan, request, NULL);
 	record_claim(&sandbox);
 	lasting_prepare(&sandbox);
-	share_prepare_all(&sandbox);
-	share_close_all(&sandbox);
 	cgroup_create(&sandbox);
 	lasting_mount(&sandbox);
+	share_prepare_all(&sandbox);
+	share_close_all(&sandbox);
+	snapshot_restore(&sandbox);
+}
+
+static _Noreturn void refer_to_daemon(void)
+{
+	struct error err = { ERR_UNAVAILABLE,
+			     "buckets and snapshots need cubbyd; as root, start that" };
+	Failure failure = failure_from_error(&err);
+	Reply reply = REPLY__INIT;
+
+	reply.failure = &failure;
+	reply.needs_daemon = true;
+	query_answer(&reply, NULL);
+	_exit(1);
 }
 
 static void create_one_shot(const Create *request, const struct frame_fds *loans)
 {
 	plan_sandbox(&sandbox.plan, request, loans);
+	if (sandbox.plan.template->n_buckets > 0 || *request->snapshot)
+		refer_to_daemon();
 	record_claim(&sandbox);
+	named_mount(&sandbox);
 	share_prepare_all(&sandbox);
 	sandbox.init_channel = spawn_init(&sandbox, -1);
 }
@@ -91,14 +108,14 @@ static void restore_plan(const struct census *census)
 {
 	struct plan *plan = &sandbox.plan;
 	const Policy *present = plan->file.policy;
-	struct error err;
 
-	if (policy_file_read(trust_open_revision(sandbox.record.revision), &plan->file, &err) < 0)
-		die(err.code, "%s", err.message);
+	plan_read(plan, trust_open_revision(sandbox.record.revision));
 	plan->file.policy->filters = present->filters;
 	plan->file.policy->daemon_uid = present->daemon_uid;
 	plan->grants.listed = NULL;
 	plan_sandbox(plan, sandbox.record.create, NULL);
+	if (sandbox.record.state == RECORD__STATE__LIVE)
+		plan->image = image_load(plan->environment, sandbox.record.image);
 	census_choose_cpus(census, &sandbox.record, plan->spec->cpu_millis);
 	if (!cgroup_remove(&sandbox.cgroups, &sandbox.record))
 		die(ERR_IN_USE, "the sandbox's last processes are still ending; try again");
@@ -121,6 +138,9 @@ static void reopen(const char *id, bool held)
 	} else {
 		sandbox.userns = ids_map_namespace(&sandbox, 0);
 		volume_reopen(&sandbox);
+		if (*sandbox.record.workspace)
+			sandbox.plan.workspace =
+				plan_add_named(&sandbox.plan, sandbox.record.workspace);
 	}
 	keeper_serve(&sandbox);
 }
@@ -131,6 +151,15 @@ static void discard(char *id)
 	open_state();
 	record_discard(&sandbox, id);
 	query_answer(&(Reply)REPLY__INIT, NULL);
+}
+
+/* For snapshots and named workspaces. */
+static struct sandbox *as_tenant(void)
+{
+	open_state();
+	sandbox.lasting = trust_open_folder(LASTING_DIR, false);
+	sandbox.record.tenant = sandbox.plan.grants.tenant;
+	return &sandbox;
 }
 
 static void dispatch(const Request *request, struct frame_fds *fds)
@@ -144,6 +173,13 @@ static void dispatch(const Request *request, struct frame_fds *fds)
 		return reopen(request->recall, true);
 	case REQUEST__OPERATION_DISCARD:
 		return discard(request->discard);
+	case REQUEST__OPERATION_LIST_STORED:
+		return catalog_list(as_tenant(), request->list_stored,
+				    sandbox.plan.trusted && !*request->tenant);
+	case REQUEST__OPERATION_REMOVE_STORED:
+		return catalog_remove(as_tenant(), request->remove_stored);
+	case REQUEST__OPERATION_OPEN_STORED:
+		return catalog_open(as_tenant(), request->open_stored);
 	case REQUEST__OPERATION_DESCRIBE:
 		return query_describe(&sandbox.plan);
 	case REQUEST__OPERATION_EXPLAIN:
@@ -162,7 +198,6 @@ int main(int argc, char **argv)
 {
 	struct frame_fds fds = { 0 };
 	const Request *request;
-	struct error err;
 
 	if (argc != 1 || !argv[0][0])
 		return 2;
@@ -176,8 +211,7 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < fds.count; i++)
 		if (!(must(fcntl(fds.fd[i], F_GETFL), "examine a folder") & (O_PATH | O_DIRECTORY)))
 			die(ERR_DENIED, "the launcher takes folders and grants, and no open file");
-	if (policy_file_read(trust_open_policy(), &sandbox.plan.file, &err) < 0)
-		die(err.code, "%s", err.message);
+	plan_read(&sandbox.plan, trust_open_policy());
 	plan_choose_tenant(&sandbox.plan, &sandbox.caller, request->tenant);
 	dispatch(request, &fds);
 	return 0;

@@ -1,6 +1,14 @@
 /* From the caller's names to what the policy grants it. Every grant is checked here. */
 #include "launcher/launcher.h"
 
+void plan_read(struct plan *plan, int policy)
+{
+	struct error err;
+
+	if (policy_file_read(policy, &plan->file, &err) < 0)
+		die(err.code, "%s", err.message);
+}
+
 void plan_choose_tenant(struct plan *plan, const struct caller *caller, const char *name)
 {
 	static const struct caller root = { 0 };
@@ -53,15 +61,57 @@ static void add_skill(struct plan *plan, const Folder *skill)
 	add_share(plan, (struct share){ must_format(SKILLS_DIR "/%s", skill->name), skill });
 }
 
+static char *vetted(const struct plan *plan, char *target)
+{
+	const char *fault = rule_target_fault(target, plan->environment);
+
+	if (fault)
+		die(ERR_INVALID_ARGUMENT, "the mount target %.300s %s", target, fault);
+	return target;
+}
+
 /* With no descriptor, the loan is one that the launcher itself described. */
 static void add_loan(struct plan *plan, const Loan *loan, const int *fd)
 {
-	const char *fault = rule_target_fault(loan->target, plan->environment);
+	add_share(plan, (struct share){ vetted(plan, loan->target), NULL, loan->writable,
+					fd ? *fd : -1, fd ? NULL : loan });
+}
 
-	if (fault)
-		die(ERR_INVALID_ARGUMENT, "the mount target %.300s %s", loan->target, fault);
-	add_share(plan, (struct share){ loan->target, NULL, loan->writable, fd ? *fd : -1,
-					fd ? NULL : loan });
+struct named *plan_add_named(struct plan *plan, const char *name)
+{
+	if (!rule_name_ok(name))
+		die(ERR_INVALID_ARGUMENT, "a workspace's name is " NAME_RULE);
+	for (size_t i = 0; i < plan->n_named; i++)
+		if (streq(plan->named[i].name, name))
+			die(ERR_INVALID_ARGUMENT, "the workspace %s is named twice", name);
+	if (plan->n_named == MAX_WORKSPACES)
+		die(ERR_INVALID_ARGUMENT, "a sandbox can have %d named workspaces", MAX_WORKSPACES);
+	plan->named[plan->n_named] = (struct named){ name, 0, NO_VOLUME };
+	return &plan->named[plan->n_named++];
+}
+
+static void add_workspaces(struct plan *plan, const Create *create)
+{
+	const char *workdir = plan->environment->workdir;
+
+	for (size_t i = 0; i < create->n_workspaces; i++) {
+		char *target = create->workspaces[i]->target;
+		struct named *named = plan_add_named(plan, create->workspaces[i]->name);
+
+		if (*target && !streq(target, workdir))
+			add_share(plan, (struct share){ vetted(plan, target), .writable = true,
+							.named = named });
+		else if (plan->workspace || *create->snapshot)
+			die(ERR_INVALID_ARGUMENT,
+			    "%s already gives the workspace; mount %s elsewhere, as NAME:TARGET",
+			    plan->workspace ? plan->workspace->name : "the snapshot", named->name);
+		else
+			plan->workspace = named;
+	}
+	for (size_t i = 0; plan->workspace && i < plan->n_shares; i++)
+		if (streq(plan->shares[i].target, workdir))
+			die(ERR_INVALID_ARGUMENT, "a mount at %.300s would hide the workspace %s",
+			    workdir, plan->workspace->name);
 }
 
 void plan_choose_template(struct plan *plan, const Create *create)
@@ -106,10 +156,17 @@ void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fd
 
 		add_share(plan, (struct share){ mount->target, folder, mount->writable });
 	}
+	for (size_t i = 0; i < plan->template->n_buckets; i++) {
+		const Bucket *bucket = plan->template->buckets[i];
+
+		add_share(plan, (struct share){ vetted(plan, bucket->target), NULL,
+						bucket->writable, -1, .bucket = bucket });
+	}
 	for (size_t i = 0; i < plan->template->n_skills; i++)
 		add_skill(plan, referenced(policy_find(policy, skills, plan->template->skills[i])));
 	for (size_t i = 0; i < create->n_skills; i++)
 		add_skill(plan, plan_granted(plan, GRANT_SKILL, create->skills[i]));
 	for (size_t i = 0; i < create->n_loans; i++)
 		add_loan(plan, create->loans[i], loans ? &loans->fd[i] : NULL);
+	add_workspaces(plan, create);
 }

@@ -76,7 +76,7 @@ void query_survey(const struct sandbox *sandbox)
 		policy->skills[i]->path = "";
 	policy->n_blanks = policy->n_networks = 0;
 	policy->filters = NULL;
-	policy->uplink = NULL;
+
 	reply.policy = policy;
 	query_answer(&reply, &fds);
 }

@@ -14,6 +14,7 @@
 #include <sys/random.h>
 
 #define MAX_RECORD MIB
+#define MAX_READERS 16 /* For each tenant. */
 #define STAGED ".new"
 
 /* NULL for one that is torn. */
@@ -70,13 +71,18 @@ static void start_clock(Record *record, const Spec *spec)
 		record->ends_ns = record->created_ns + (int64_t)spec->max_lifetime_ms * 1000000;
 }
 
-static void describe(Record *record, const struct plan *plan)
+char *record_draw_id(void)
 {
 	uint64_t random = 0;
 
 	must(getrandom(&random, sizeof random, 0), "draw an id");
-	record->version = RECORD_VERSION;
-	record->id = must_format("%0*" PRIx64, ID_LENGTH, random);
+	return must_format("%0*" PRIx64, ID_LENGTH, random);
+}
+
+static void describe(Record *record, const struct plan *plan)
+{
+	record->image = plan->image ? plan->image->id : "";
+	record->workspace = plan->workspace ? (char *)plan->workspace->name : "";
 	record->spec = plan->spec->name;
 	record->environment = plan->environment->name;
 	record->disk = plan->spec->disk;
@@ -90,26 +96,68 @@ static void describe(Record *record, const struct plan *plan)
 	start_clock(record, plan->spec);
 }
 
-/* Checks the quotas and writes the record. Nothing is made for a sandbox before this. */
-void record_claim(struct sandbox *sandbox)
+static void identify(Record *record, const struct census *census)
 {
-	Record *record = &sandbox->record;
-	struct census census;
-
-	census_admit(sandbox, &census);
-	describe(record, &sandbox->plan);
-	while (census.slots[record->slot])
+	record->version = RECORD_VERSION;
+	record->id = record_draw_id();
+	while (census->slots[record->slot])
 		record->slot++;
-	census_choose_cpus(&census, record, sandbox->plan.spec->cpu_millis);
-	cgroup_choose(sandbox);
-	if (record->create)
-		record->revision = trust_keep_revision(sandbox->plan.file.fd);
+}
+
+/* Drops the records' lock. */
+static void write_first(struct sandbox *sandbox)
+{
+	const Record *record = &sandbox->record;
+
 	sandbox->record_fd =
 		must(fs_open_beneath(sandbox->records, record->id, O_RDWR | O_CREAT | O_EXCL, 0600),
 		     "record the sandbox");
 	must(flock(sandbox->record_fd, LOCK_EX), "lock the record");
 	must(write_record(sandbox->record_fd, record), "record the sandbox");
 	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+}
+
+/* Checks the quotas and writes the record. Nothing is made for a sandbox before this. */
+void record_claim(struct sandbox *sandbox)
+{
+	Record *record = &sandbox->record;
+	struct plan *plan = &sandbox->plan;
+	struct census census;
+
+	census_admit(sandbox, &census);
+	plan->image = image_load(plan->environment, snapshot_choose(sandbox));
+	identify(record, &census);
+	describe(record, plan);
+	census_choose_cpus(&census, record, plan->spec->cpu_millis);
+	cgroup_choose(sandbox);
+	if (record->create)
+		record->revision = trust_keep_revision(plan->file.fd);
+	write_first(sandbox);
+}
+
+bool record_is_reader(const Record *record)
+{
+	return record->state == RECORD__STATE__KEPT && record->kept_until_ns == 0;
+}
+
+/* Reading what is stored takes only ids: the record of a kept workspace whose time is over. */
+void record_claim_reader(struct sandbox *sandbox, const Stored *stored)
+{
+	Record *record = &sandbox->record;
+	struct census census;
+
+	census_take(sandbox, &census);
+	close_owned(&census.ending);
+	if (census.readers >= MAX_READERS || !memchr(census.slots, false, MAX_SANDBOXES))
+		die(ERR_LIMIT_REACHED, "too many exports are under way; wait for one to end");
+	identify(record, &census);
+	record->state = RECORD__STATE__KEPT;
+	record->created_ns = clock_ns(CLOCK_REALTIME);
+	record->uid = stored->uid;
+	record->max_export = stored->max_export;
+	record->file_rules = stored->file_rules;
+	record->n_file_rules = stored->n_file_rules;
+	write_first(sandbox);
 }
 
 /* Gives a warm sandbox to the plan's tenant, if the quotas allow. */
@@ -122,8 +170,11 @@ void record_assign(struct sandbox *sandbox)
 		census_admit(sandbox, &census);
 	else
 		must(flock(sandbox->records, LOCK_EX), "lock the records");
-	if (!trust_is_current(sandbox->record.revision))
-		die(ERR_INVALID_STATE, "the policy has changed since this sandbox was made");
+	if (!trust_is_current(sandbox->record.revision) ||
+	    (sandbox->plan.image &&
+	     !streq(image_load(sandbox->plan.environment, "")->id, sandbox->record.image)))
+		die(ERR_INVALID_STATE,
+		    "the policy or the image has changed since this sandbox was made");
 	start_clock(&sandbox->record, sandbox->plan.spec);
 	must(write_record(sandbox->record_fd, &sandbox->record), "record the sandbox");
 	must(flock(sandbox->records, LOCK_UN), "unlock the records");
@@ -189,6 +240,20 @@ static int open_record(int dir, const char *id)
 			 : (errno = ENOENT, -1);
 
 	return fd < 0 && errno == ENOENT ? -1 : must(fd, "open a sandbox's record");
+}
+
+/* Whether that sandbox runs, or can yet. Needs the records' lock. */
+bool record_is_live(const struct sandbox *sandbox, const char *id)
+{
+	auto_close int held = open_record(sandbox->lasting, id);
+	auto_close int other = held < 0 ? open_record(sandbox->records, id) : -1;
+	const int fd = held < 0 ? other : held;
+	auto_message Record *record = fd < 0 ? NULL : record_read(fd);
+
+	if (!record || record->state != RECORD__STATE__LIVE)
+		return false;
+	return (held >= 0 && !record->in_memory && clock_ns(CLOCK_REALTIME) < record->ends_ns) ||
+	       !record_try_lock(fd);
 }
 
 /* Refuses a record that the caller may not open, as if there were none if it is another's. */

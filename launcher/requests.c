@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 struct exchange {
-	const Request *request;
+	Request *request;
 	Reply reply;
 	SandboxInfo info;
 	int fd; /* Goes with the reply, and stays open. */
@@ -56,6 +56,10 @@ void requests_announce(const struct sandbox *sandbox)
 		for (size_t i = 0; i < plan->n_shares; i++)
 			info->workspace_covered |= streq(plan->shares[i].target, info->workdir);
 	}
+	if (plan->image) {
+		info->image_variables = plan->image->variables;
+		info->n_image_variables = plan->image->n_variables;
+	}
 	if (lasting) {
 		exchange.reply.loans = lasting->loans;
 		exchange.reply.n_loans = lasting->n_loans;
@@ -70,17 +74,34 @@ static int note(struct sandbox *sandbox, struct exchange *exchange)
 	return audit_append(sandbox, *exchange->request->note, "caller");
 }
 
+/* Takes the worker's channel, which is -1 if it could not be started. */
+static int answer_with(struct exchange *exchange, int channel)
+{
+	exchange->fd = channel;
+	answer(exchange, channel);
+	close_owned(&exchange->fd);
+	return 0;
+}
+
 static int open_files(struct sandbox *sandbox, struct exchange *exchange)
 {
-	auto_close int worker = -1;
+	const bool kept = sandbox->record.state == RECORD__STATE__KEPT;
 
-	if (sandbox->record.create)
-		lasting_mount(sandbox);
-	worker = workers_start_files(sandbox, exchange->request->open_files->writing,
-				     &exchange->err);
-	exchange->fd = worker;
-	answer(exchange, worker);
+	if (kept && sandbox->plan.workspace)
+		workers_stop(sandbox);
+	(sandbox->record.create ? lasting_mount : named_mount)(sandbox);
+	(void)answer_with(exchange,
+			  workers_start_files(sandbox, exchange->request->open_files->writing,
+					      &exchange->err));
+	/* Another sandbox may have it as soon as the worker has done. */
+	if (kept && sandbox->plan.workspace)
+		disk_close(&sandbox->plan.workspace->volume);
 	return 0;
+}
+
+static int open_fetch(struct sandbox *sandbox, struct exchange *exchange)
+{
+	return answer_with(exchange, workers_start_fetch(sandbox, &exchange->err));
 }
 
 /* The answer comes before the clearing up, which the caller need not wait for. */
@@ -93,6 +114,9 @@ static int finish(struct sandbox *sandbox, struct exchange *exchange)
 		keeper_stop(sandbox);
 	else
 		egress_drain(sandbox);
+	if (named_sync(sandbox) < 0)
+		result = fail(&exchange->err, ERR_UNAVAILABLE,
+			      "the named workspace's files may not be on the disk: %m");
 	exchange->reply.refusals = sandbox->egress.refusals;
 	exchange->reply.n_refusals = sandbox->egress.n_refusals;
 	sandbox->egress.n_refusals = 0;
@@ -100,7 +124,7 @@ static int finish(struct sandbox *sandbox, struct exchange *exchange)
 		result = fail(&exchange->err, ERR_INTERNAL, "cannot keep the workspace: %m");
 	if (!finish->keep && sandbox->held && record_hold(sandbox, false) < 0)
 		return fail(&exchange->err, ERR_INTERNAL, "cannot remove the sandbox: %m");
-	if (!finish->keep) {
+	if (!finish->keep && !record_is_reader(&sandbox->record)) {
 		/* Only tells other launchers that this is worth waiting for. */
 		(void)!record_update(sandbox, RECORD__STATE__ENDING);
 		audit_event(sandbox, "destroy", "ok");
@@ -131,6 +155,8 @@ static int narrow(struct sandbox *sandbox, struct exchange *exchange)
 
 static int start(struct sandbox *sandbox, struct exchange *exchange)
 {
+	if (sandbox->plan.template->n_buckets > 0 && !sandbox->buckets.keys)
+		return fail(&exchange->err, ERR_INVALID_STATE, "the buckets' keys must come first");
 	if (narrow(sandbox, exchange) < 0)
 		return -1;
 	if (sandbox->init < 0 && lasting_start(sandbox, &exchange->answered) < 0)
@@ -178,6 +204,32 @@ static int measure(struct sandbox *sandbox, struct exchange *exchange)
 	return 0;
 }
 
+static int keys(struct sandbox *sandbox, struct exchange *exchange)
+{
+	Request *request = exchange->request;
+
+	if (request->keys->n_credentials != sandbox->plan.template->n_buckets)
+		return fail(&exchange->err, ERR_INVALID_ARGUMENT, "each bucket needs a credential");
+	frame_message_free(&sandbox->buckets.keys);
+	sandbox->buckets.keys = request->keys;
+	request->keys = NULL;
+	if (bucket_change_keys(sandbox) < 0)
+		return fail(&exchange->err, ERR_UNAVAILABLE,
+			    "a bucket did not take its new keys; stop the sandbox to make it");
+	return 0;
+}
+
+static int snapshot(struct sandbox *sandbox, struct exchange *exchange)
+{
+	auto_message Reply *taken = snapshot_take(sandbox, &exchange->err);
+
+	if (!taken)
+		return -1;
+	exchange->reply = *taken;
+	answer(exchange, 0);
+	return 0;
+}
+
 static const struct route {
 	int (*handle)(struct sandbox *sandbox, struct exchange *exchange);
 	bool lasting_only, live_only;
@@ -185,6 +237,7 @@ static const struct route {
 	[REQUEST__OPERATION_NOTE] = { note },
 	[REQUEST__OPERATION_OPEN_FILES] = { open_files },
 	[REQUEST__OPERATION_FINISH] = { finish },
+	[REQUEST__OPERATION_OPEN_FETCH] = { open_fetch, false, true },
 	[REQUEST__OPERATION_HOLD] = { hold, true, true },
 	[REQUEST__OPERATION_START] = { start, true, true },
 	[REQUEST__OPERATION_STOP] = { stop, true },
@@ -192,6 +245,8 @@ static const struct route {
 	[REQUEST__OPERATION_FREEZE] = { freeze, true },
 	[REQUEST__OPERATION_NARROW] = { narrow, true },
 	[REQUEST__OPERATION_MEASURE] = { measure, true },
+	[REQUEST__OPERATION_KEYS] = { keys, true },
+	[REQUEST__OPERATION_SNAPSHOT] = { snapshot, true, true },
 };
 
 /* Serves one request. A caller that sends anything else, or has gone, is hung up on. */

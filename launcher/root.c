@@ -1,7 +1,8 @@
 /*
  * The sandbox's root, built on a fresh tmpfs in a new mount namespace. That namespace belongs to
  * host root, so nothing in the sandbox can change it. Nothing of the host's here is idmapped: the
- * workload reads only what every user of the host can.
+ * workload reads only what every user of the host can. With an imported image, the tmpfs becomes
+ * its top layer, and so no link in the image can stand where Cubby needs a file or a folder.
  */
 #include "launcher/launcher.h"
 #include "policy/wiring.h"
@@ -12,6 +13,11 @@
 #define CPU_TOPOLOGY "/sys/devices/system/cpu"
 #define MAX_TERMINALS 64
 
+#define ROOT_USER "root:x:0:0::/root:/bin/bash\n"
+#define OTHER_USERS "nobody:x:65534:65534::/:/bin/false\n"
+#define ROOT_GROUP "root:x:0:\n"
+#define OTHER_GROUPS "tty:x:5:\nnogroup:x:65534:\n"
+
 /* What `image: host` takes, where it exists. None of it usually holds a secret. */
 static const char *const host_paths[] = { "/usr",
 					  "/bin",
@@ -20,7 +26,6 @@ static const char *const host_paths[] = { "/usr",
 					  "/lib32",
 					  "/lib64",
 					  "/libx32",
-					  CPU_TOPOLOGY,
 					  "/etc/alternatives",
 					  "/etc/ld.so.cache",
 					  "/etc/os-release",
@@ -54,14 +59,20 @@ static const char *const masked[] = { "acpi",	    "asound",	 "bus",	       "cmdl
 static const struct {
 	const char *path, *target;
 } links[] = {
-	{ "dev/fd", "/proc/self/fd" },
-	{ "dev/stdin", "/proc/self/fd/0" },
-	{ "dev/stdout", "/proc/self/fd/1" },
-	{ "dev/stderr", "/proc/self/fd/2" },
-	{ "dev/ptmx", "pts/ptmx" },
-	{ "etc/mtab", "/proc/self/mounts" },
-	{ "etc/localtime", "/usr/share/zoneinfo/UTC" },
-	{ "var/tmp", "/tmp" },
+	{ "dev/fd", "/proc/self/fd" },	     { "dev/stdin", "/proc/self/fd/0" },
+	{ "dev/stdout", "/proc/self/fd/1" }, { "dev/stderr", "/proc/self/fd/2" },
+	{ "dev/ptmx", "pts/ptmx" },	     { "etc/mtab", "/proc/self/mounts" },
+};
+
+/* Where the tmpfs has mounts, which would not show through it as a layer. */
+static const struct {
+	const char *path;
+	uint64_t attributes;
+} carried[] = {
+	{ "/proc" },
+	{ "/dev" },
+	{ "/sys", MOUNT_READ_ONLY },
+	{ "/run/cubby", MOUNT_READ_ONLY },
 };
 
 static const struct {
@@ -140,26 +151,37 @@ static void add_host_image(int root)
 	must(errno ? -1 : 0, "list the host's system files");
 	for (size_t i = 0; i < ARRAY_LEN(host_paths); i++)
 		add_host_path(root, host_paths[i]);
+	add_file(root, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
+	must(add_link(root, "/etc/localtime", "/usr/share/zoneinfo/UTC"),
+	     "make a link in the sandbox");
 }
 
-/* The environment's user comes first, so that it wins if it shares a name with one of the others.
- */
-static void add_names(int root, const Environment *environment)
+/* The user comes first, and so wins any clash. An image that has names has root's already. */
+static void add_names(int root, const char *path, const char *own, const char *others,
+		      const char *image, bool is_root)
 {
-	const char *user = environment->user;
-	uid_t id = environment->uid;
-	auto_free char *users = must_format(
-		"%s:x:%u:%u::%s:/bin/bash\n%snobody:x:65534:65534::/:/bin/false\n", user, id, id,
-		environment->home, id ? "root:x:0:0::/root:/bin/bash\n" : "");
-	auto_free char *groups = must_format("%s:x:%u:\n%stty:x:5:\nnogroup:x:65534:\n", user, id,
-					     id ? "root:x:0:\n" : "");
+	auto_free char *text =
+		must_format("%s%s", *image && is_root ? "" : own, *image ? image : others);
 
-	add_file(root, "/etc/passwd", users);
-	add_file(root, "/etc/group", groups);
+	add_file(root, path, text);
+}
+
+static void add_identity(int root, const struct plan *plan)
+{
+	const char *name = plan->environment->user;
+	const uid_t id = plan->environment->uid;
+	auto_free char *user =
+		must_format("%s:x:%u:%u::%s:%s\n", name, id, id, plan->environment->home,
+			    plan->image ? "/bin/sh" : "/bin/bash");
+	auto_free char *group = must_format("%s:x:%u:\n", name, id);
+
+	add_names(root, "/etc/passwd", user, id ? ROOT_USER OTHER_USERS : OTHER_USERS,
+		  plan->image ? plan->image->passwd : "", id == 0);
+	add_names(root, "/etc/group", group, id ? ROOT_GROUP OTHER_GROUPS : OTHER_GROUPS,
+		  plan->image ? plan->image->group : "", id == 0);
 	add_file(root, "/etc/hostname", HOSTNAME "\n");
 	add_file(root, "/etc/hosts",
 		 "127.0.0.1 localhost " HOSTNAME "\n::1 localhost ip6-localhost\n");
-	add_file(root, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
 }
 
 /* The C library counts processors in this file, not in the process's affinity. */
@@ -241,13 +263,38 @@ void root_add_system(const struct sandbox *sandbox, int root)
 	ids_act_as(ids_on_host(&sandbox->record, 0));
 	(void)mount_fixed_point(root, "/etc", S_IFDIR);
 	(void)mount_fixed_point(root, "/var", S_IFDIR);
-	add_host_image(root);
-	add_names(root, sandbox->plan.environment);
+	if (!sandbox->plan.environment->writable_root)
+		must(add_link(root, "/var/tmp", "/tmp"), "make a link in the sandbox");
+	if (!sandbox->plan.image)
+		add_host_image(root);
+	add_host_path(root, CPU_TOPOLOGY);
+	add_identity(root, &sandbox->plan);
 	if (sandbox->plan.network)
 		add_file(root, "/etc/resolv.conf", "nameserver " RESOLVER_IPV4 "\noptions edns0\n");
 	show_cpus(root, &sandbox->record);
 	add_dev(root, sandbox->plan.spec);
 	ids_act_as(0);
+}
+
+/* Returns the root that takes the place of `top`. */
+static int add_image(const struct sandbox *sandbox, int volume, int top)
+{
+	const struct plan *plan = &sandbox->plan;
+	const char *const places[] = { "/tmp", plan->environment->home,
+				       plan->environment->workdir };
+	int root;
+
+	for (size_t i = 0; i < ARRAY_LEN(places); i++)
+		(void)close(mount_point(top, places[i], S_IFDIR));
+	for (size_t i = 0; i < plan->n_shares; i++)
+		(void)close(mount_point(top, plan->shares[i].target, S_IFDIR));
+	root = image_mount(sandbox, top, volume);
+	for (size_t i = 0; i < ARRAY_LEN(carried); i++) {
+		auto_close int target = mount_point(root, carried[i].path, S_IFDIR);
+
+		mount_bind(IN_ROOT(top, carried[i].path), AT(target), carried[i].attributes);
+	}
+	return root;
 }
 
 static void add_volume_part(int volume, const char *part, int root, const char *path)
@@ -258,19 +305,33 @@ static void add_volume_part(int volume, const char *part, int root, const char *
 	mount_bind(AT(source), AT(target), MOUNT_WRITABLE);
 }
 
-/* Last, so that no path above is resolved through anything that somebody else can write. */
-void root_add_workspace(const struct sandbox *sandbox, int volume, int root)
+/* Images keep tools in a home folder, so what one has there shows beneath the sandbox's own. */
+static void add_home(const struct sandbox *sandbox, int volume, int root)
+{
+	const char *home = sandbox->plan.environment->home;
+	auto_close int target = sandbox->plan.image ? mount_point(root, home, S_IFDIR) : -1;
+	auto_closedir DIR *contents = target < 0 ? NULL : fs_list(target);
+
+	if (contents && fs_next(contents))
+		image_mount_home(sandbox, target, volume);
+	else
+		add_volume_part(volume, VOLUME_HOME, root, home);
+}
+
+static void add_workspace(const struct sandbox *sandbox, int volume, int root)
 {
 	const struct plan *plan = &sandbox->plan;
 	const char *workdir = plan->environment->workdir;
 
-	/* Only an attached mount can be cloned. This place goes with the rest of the old root. */
-	mount_attach(volume, ON_HOST(VOLUMES_DIR));
-	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
-	add_volume_part(volume, VOLUME_TMP, root, "/tmp");
-	if (!streq(plan->environment->home, workdir))
-		add_volume_part(volume, VOLUME_HOME, root, plan->environment->home);
-	add_volume_part(volume, VOLUME_WORKSPACE, root, workdir);
+	if (plan->workspace) {
+		auto_close int named =
+			volume_clone(sandbox, &plan->workspace->volume, VOLUME_WORKSPACE);
+		auto_close int target = mount_point(root, workdir, S_IFDIR);
+
+		mount_attach(named, AT(target));
+	} else {
+		add_volume_part(volume, VOLUME_WORKSPACE, root, workdir);
+	}
 	for (size_t i = 0; i < plan->template->n_read_only; i++) {
 		auto_free char *path = must_format("%s/%s", workdir, plan->template->read_only[i]);
 		auto_close int folder = mount_point(root, path, S_IFDIR);
@@ -281,16 +342,36 @@ void root_add_workspace(const struct sandbox *sandbox, int volume, int root)
 				(void)close(mount_point(root, plan->shares[j].target, S_IFDIR));
 		mount_bind(AT(folder), AT(folder), MOUNT_READ_ONLY);
 	}
-	for (size_t i = 0; i < plan->n_shares; i++)
-		share_attach(&plan->shares[i], root);
-	ids_act_as(0);
 }
 
-/* pivot_root() changes the root and the working directory of init too. */
-void root_finish(struct root *root)
+/*
+ * What somebody else can write comes last, so that no path above is resolved through it.
+ * pivot_root() changes the root and the working directory of init too.
+ */
+void root_finish(const struct sandbox *sandbox, int volume, struct root *root)
 {
-	seal(root->fd);
-	mount_pivot(root->fd);
+	const struct plan *plan = &sandbox->plan;
+	auto_close int top = take_fd(&root->fd), overlay = -1;
+	int fd = top;
+
+	/* Only an attached mount can be cloned. This place goes with the rest of the old root. */
+	mount_attach(volume, ON_HOST(VOLUMES_DIR));
+	if (plan->n_shares > 0)
+		(void)mount_fixed_point(top, ROOT_DEAD_SOCKET, S_IFSOCK);
+	if (plan->image) {
+		ids_act_as(ids_on_host(&sandbox->record, 0));
+		fd = overlay = add_image(sandbox, volume, top);
+	}
+	ids_act_as(ids_on_host(&sandbox->record, sandbox->record.uid));
+	add_volume_part(volume, VOLUME_TMP, fd, "/tmp");
+	if (!streq(plan->environment->home, plan->environment->workdir))
+		add_home(sandbox, volume, fd);
+	add_workspace(sandbox, volume, fd);
+	for (size_t i = 0; i < plan->n_shares; i++)
+		share_attach(&plan->shares[i], fd);
+	ids_act_as(0);
+	if (!plan->environment->writable_root)
+		seal(fd);
+	mount_pivot(fd);
 	mount_return_to(root->host);
-	close_owned(&root->fd);
 }

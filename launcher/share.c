@@ -109,8 +109,12 @@ static void prepare(const struct sandbox *sandbox, struct share *share)
 /* Runs in the caller's mount namespace. */
 void share_prepare_all(struct sandbox *sandbox)
 {
-	for (size_t i = 0; i < sandbox->plan.n_shares; i++)
-		prepare(sandbox, &sandbox->plan.shares[i]);
+	for (struct share *share = sandbox->plan.shares;
+	     share < sandbox->plan.shares + sandbox->plan.n_shares; share++)
+		if (share->named)
+			share->fd = volume_clone(sandbox, &share->named->volume, VOLUME_WORKSPACE);
+		else if (!share->bucket)
+			prepare(sandbox, share);
 }
 
 void share_close_all(struct sandbox *sandbox)
@@ -200,6 +204,11 @@ static void guard_folder(struct walk *walk, int folder, int depth, bool writable
 	must(errno && errno != ENOENT ? -1 : 0, "list a mounted folder");
 }
 
+bool share_is_on_host(const struct share *share)
+{
+	return !share->named && !share->bucket;
+}
+
 /* Runs in the new mount namespace, making files as the sandbox's user. */
 void share_attach(const struct share *share, int root)
 {
@@ -209,8 +218,8 @@ void share_attach(const struct share *share, int root)
 	walk->share = share;
 	walk->root = root;
 	walk->entries = walk->guards = 0;
-	(void)close(mount_point(root, ROOT_DEAD_SOCKET, S_IFSOCK));
 	mount_attach(share->fd, AT(target));
 	walk->path[0] = '\0';
-	guard_folder(walk, share->fd, 0, share->writable);
+	if (share_is_on_host(share))
+		guard_folder(walk, share->fd, 0, share->writable);
 }

@@ -53,7 +53,7 @@ static void add_filters(const struct plan *plan, bool piped_cores)
 	bool host_writes = false;
 
 	for (size_t i = 0; i < plan->n_shares; i++)
-		host_writes |= plan->shares[i].writable;
+		host_writes |= plan->shares[i].writable && share_is_on_host(&plan->shares[i]);
 	if (host_writes)
 		add_filter(filters->host_writes);
 	if (piped_cores)
@@ -179,10 +179,9 @@ int spawn_init(struct sandbox *sandbox, int volume)
 	send_init_setup(sandbox, lines.channel[0]);
 	if (volume < 0) {
 		sandbox->userns = take_fd(&userns);
-		volume_lay_out(sandbox, true);
+		volume_furnish(sandbox);
 	}
-	root_add_workspace(sandbox, volume < 0 ? sandbox->volume : volume, root.fd);
-	root_finish(&root);
+	root_finish(sandbox, volume < 0 ? sandbox->volume.mount : volume, &root);
 	share_close_all(sandbox);
 	sandbox->started_ns = clock_ns(CLOCK_BOOTTIME);
 	return take_fd(&lines.channel[0]);

@@ -56,6 +56,18 @@ int trust_open_policy(void)
 	return fd;
 }
 
+/* The kernel will trust its bytes. Returns -1 if it cannot be opened. */
+int trust_open_disk(int dir, const char *name, int flags)
+{
+	int fd = fs_open_beneath(dir, name, flags | O_NONBLOCK, 0);
+	struct stat status;
+
+	if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_uid != 0 ||
+			(status.st_mode & 077)))
+		die(ERR_INVALID_STATE, "the kept workspace's image is no longer root's alone");
+	return fd < 0 || fcntl(fd, F_SETFL, 0) < 0 ? -1 : fd;
+}
+
 /* Each apply makes a new file, so this tells one policy from another. */
 static char *revision_of(const struct stat *status)
 {

@@ -27,7 +27,7 @@ void usage_measure(struct sandbox *sandbox)
 	if (!sandbox->record.create && getrusage(RUSAGE_CHILDREN, &reaped) == 0)
 		usage->cpu_us = MAX(usage->cpu_us,
 				    microseconds(reaped.ru_utime) + microseconds(reaped.ru_stime));
-	if (fstatfs(sandbox->volume, &volume) == 0)
+	if (fstatfs(sandbox->volume.mount, &volume) == 0)
 		usage->disk = (volume.f_blocks - volume.f_bfree) * (uint64_t)volume.f_bsize;
 }
 
@@ -40,6 +40,6 @@ void usage_record(struct sandbox *sandbox)
 	sandbox->usage.memory = 0;
 	entry.operation = "usage";
 	entry.usage = &sandbox->usage;
-	if (sandbox->usage.run_us || (sandbox->record.create && sandbox->volume >= 0))
+	if (sandbox->usage.run_us || (sandbox->record.create && sandbox->volume.mount >= 0))
 		(void)audit_append(sandbox, entry, "launcher");
 }

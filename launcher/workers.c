@@ -1,77 +1,105 @@
 /*
- * The files worker and the network broker. Each is dynamically linked, so it starts in the host's
- * mounts, as an id with no rights there, and keeps just enough capability, in a user namespace, to
- * change its own root before it reads anything.
+ * The files workers, and those that use the network for the sandbox. Each is dynamically linked, so
+ * it starts in the host's mounts, as an id with no rights there, and keeps just enough capability,
+ * in a user namespace, to change its own root before it reads anything.
  */
 #include "common/caps.h"
 #include "common/process.h"
 #include "launcher/launcher.h"
-#include "proto/files.pb-c.h"
+#include "proto/remote.pb-c.h"
 
 #include <sys/resource.h>
 
 #define CONFINING_CAPS (CAP_BIT(CAP_SYS_CHROOT) | CAP_BIT(CAP_SETPCAP))
 #define FILE_CAPS (CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER))
+#define COPYING_CAPS (FILE_CAPS | CAP_BIT(CAP_CHOWN) | CAP_BIT(CAP_FSETID))
+/* To give s3fs namespaces of its own. */
+#define BUCKET_CAPS \
+	(CAP_BIT(CAP_SYS_ADMIN) | CAP_BIT(CAP_NET_ADMIN) | CAP_BIT(CAP_NET_BIND_SERVICE))
 #define WORKER_MEMORY GIB
 #define PARTING_MS 2000
+#define COPYING_MS 3600000
+#define MAX_ROOTS (2 * MAX_MOUNTS + MAX_BUCKETS + MAX_WORKSPACES + 2)
 
-/* Like child_start(). With `charged`, the child's memory and CPU are the sandbox's. */
-static pid_t start_worker(const struct sandbox *sandbox, struct lines *lines, bool charged,
-			  int *ret_pidfd)
+_Static_assert(3 + MAX_MOUNTS + MAX_WORKSPACES <= FRAME_MAX_FDS, "one for each reachable root");
+
+struct worker {
+	const char *path;
+	char *mode;
+	uint64_t caps;
+	bool charged; /* Its memory and CPU are the sandbox's. */
+	bool inside;  /* It has `uid` among the sandbox's ids. Otherwise it has the broker's. */
+	uid_t uid;
+};
+
+static _Noreturn void become_worker(const struct sandbox *sandbox, const struct lines *lines,
+				    const struct worker *worker)
 {
-	const struct cgroups *cgroups = &sandbox->cgroups;
-	int cgroup = charged && cgroups->v2 ? cgroups->entries.fd[0] : -1;
-	pid_t pid = child_start(lines, 0, cgroup, ret_pidfd);
+	char *name = strrchr(worker->path, '/') + 1;
+	int program = must(open(worker->path, O_PATH | O_CLOEXEC), "open a worker's program");
 
-	/* A cgroup at its limit of processes refuses births, but not the slower way in. */
-	if (pid < 0 && errno == EAGAIN && cgroup >= 0) {
-		child_lines_done(lines);
-		pid = child_start(lines, 0, cgroup = -1, ret_pidfd);
-	}
-	if (pid == 0 && charged)
-		cgroup_charge_worker(cgroups, cgroup >= 0);
-	return pid;
-}
-
-static int open_program(const char *path)
-{
 	must(setrlimit(RLIMIT_DATA, &(struct rlimit){ WORKER_MEMORY, WORKER_MEMORY }),
 	     "limit a worker");
-	return must(open(path, O_PATH | O_CLOEXEC), "open a worker's program");
-}
-
-static _Noreturn void run_program(const struct lines *lines, int program, uint64_t caps, char *name,
-				  char *mode)
-{
-	child_drop_privileges(lines, CONFINING_CAPS | caps);
-	(void)fexecve(program, (char *[]){ name, mode, NULL }, (char *[]){ NULL });
+	if (worker->inside) {
+		must(setns(sandbox->userns, CLONE_NEWUSER), "enter the user namespace");
+		must(process_become(worker->uid), "change ids");
+	} else {
+		must(process_become(ids_broker(&sandbox->record)), "change ids");
+		must(unshare(CLONE_NEWUSER), "make a user namespace");
+	}
+	child_drop_privileges(lines, CONFINING_CAPS | worker->caps);
+	(void)fexecve(program, (char *[]){ name, worker->mode, NULL }, (char *[]){ NULL });
 	die(ERR_INTERNAL, "cannot run %s: %m; run `cubby doctor`", name);
 }
 
-static _Noreturn void become_worker(const struct sandbox *sandbox, const struct lines *lines)
+/* Returns its channel. It takes the place of any process that *pidfd names. */
+static int start(const struct sandbox *sandbox, const struct worker *worker, int *pidfd,
+		 struct error *err)
 {
-	int program = open_program(FILES_PATH);
+	const struct cgroups *cgroups = &sandbox->cgroups;
+	const int cgroup = worker->uid == BUCKET_ID ? cgroups->buckets : cgroups->entries.fd[0];
+	bool born_there = worker->charged && cgroups->v2;
+	auto_lines struct lines lines = NO_LINES;
+	pid_t pid;
 
-	must(setns(sandbox->userns, CLONE_NEWUSER), "enter the user namespace");
-	must(process_become(sandbox->record.uid), "change ids");
-	run_program(lines, program, FILE_CAPS, "cubby-files", "workspace");
+	child_kill(*pidfd);
+	child_reap(pidfd);
+	pid = child_start(&lines, 0, born_there ? cgroup : -1, pidfd);
+	/* A cgroup at its limit of processes refuses births, but not the slower way in. */
+	if (pid < 0 && errno == EAGAIN && born_there) {
+		child_lines_done(&lines);
+		born_there = false;
+		pid = child_start(&lines, 0, -1, pidfd);
+	}
+	if (pid == 0 && worker->charged)
+		cgroup_charge_worker(cgroups, cgroup, born_there);
+	if (pid == 0)
+		become_worker(sandbox, &lines, worker);
+	if (pid < 0)
+		return fail(err, ERR_UNAVAILABLE, "cannot start a worker: %m; try again");
+	return child_await_exec(&lines, err) < 0 ? -1 : take_fd(&lines.channel[0]);
+}
+
+/* Sends it its first message. Takes the channel, and returns it or -1. */
+static int set_up(int channel, const ProtobufCMessage *setup, const struct frame_fds *fds,
+		  struct error *err)
+{
+	if (channel < 0 || frame_send(channel, setup, fds, deadline_in(PATIENCE_MS)) == 0)
+		return channel;
+	close_owned(&channel);
+	return fail(err, ERR_UNAVAILABLE, "cannot start a worker: %m; try again");
 }
 
 /* A worker's setup, with room for what it points to. */
 struct view {
 	FilesSetup setup;
 	struct frame_fds fds;
-	FilesRoot roots[2 * MAX_MOUNTS + 2], *list[2 * MAX_MOUNTS + 2];
+	FilesRoot roots[MAX_ROOTS], *list[MAX_ROOTS];
 };
 
 static void view_done(struct view *view)
 {
 	frame_fds_done(&view->fds);
-}
-
-static int open_part(const struct sandbox *sandbox, const char *name)
-{
-	return fs_open_beneath(sandbox->volume, name, O_RDONLY | O_DIRECTORY, 0);
 }
 
 /* Takes the folder, which is -1 for a place that the worker cannot reach. */
@@ -109,11 +137,11 @@ static void add_lasting_view(const struct sandbox *sandbox, struct view *view)
 	view->setup.pinned = plan->template->read_only;
 	view->setup.n_pinned = plan->template->n_read_only;
 	view->setup.roots = view->list;
-	view->fds.fd[view->fds.count++] = open_part(sandbox, VOLUME_STAGING);
+
 	if (!workspace)
 		(void)add_root(view, view->setup.workdir, -1, false);
 	if (tmp)
-		(void)add_root(view, "/tmp", open_part(sandbox, VOLUME_TMP), true);
+		(void)add_root(view, "/tmp", volume_open_part(&sandbox->volume, VOLUME_TMP), true);
 	for (const struct share *share = plan->shares; share < plan->shares + plan->n_shares;
 	     share++) {
 		const bool in_workspace = rule_path_within(share->target, view->setup.workdir);
@@ -121,13 +149,15 @@ static void add_lasting_view(const struct sandbox *sandbox, struct view *view)
 
 		if (!in_workspace && !(tmp && rule_path_within(share->target, "/tmp")))
 			continue;
-		/* A loan ends with the sandbox's life. */
-		if (share->loan && (workspace || !in_workspace) &&
-		    sandbox->record.state == RECORD__STATE__LIVE)
-			mount = share_clone_loan(share);
+		/* A loan ends with the sandbox's life, and so does the use of a named workspace. */
+		if ((workspace || !in_workspace) && sandbox->record.state == RECORD__STATE__LIVE)
+			mount = share->loan ? share_clone_loan(share)
+				: share->named
+					? volume_open_part(&share->named->volume, VOLUME_WORKSPACE)
+					: -1;
 		add_root(view, share->target, fs_open_beneath(mount, ".", O_RDONLY, 0),
 			 share->writable)
-			->on_host = true;
+			->on_host = !share->named;
 	}
 }
 
@@ -135,10 +165,11 @@ static void add_lasting_view(const struct sandbox *sandbox, struct view *view)
 int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err)
 {
 	__attribute__((cleanup(view_done))) struct view view = { FILES_SETUP__INIT };
-	auto_lines struct lines lines = NO_LINES;
+	const struct volume *volume = volume_for_workspace(sandbox);
 	/* A tmpfs charges its pages to whoever writes them. */
 	const bool charged = writing && sandbox->record.in_memory;
-	pid_t pid;
+	const struct worker worker = { FILES_PATH, "workspace", FILE_CAPS,
+				       charged,	   true,	sandbox->record.uid };
 
 	if (writing && sandbox->record.state != RECORD__STATE__LIVE)
 		return fail(err, ERR_INVALID_STATE, "a kept workspace can only be read");
@@ -149,20 +180,38 @@ int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err
 	view.setup.rules = sandbox->record.file_rules;
 	view.setup.n_rules = sandbox->record.n_file_rules;
 	view.setup.workdir = sandbox->record.workdir;
-	view.fds.fd[view.fds.count++] = open_part(sandbox, VOLUME_WORKSPACE);
+	view.setup.named = sandbox->plan.workspace != NULL;
+	view.fds.fd[view.fds.count++] = volume_open_part(volume, VOLUME_WORKSPACE);
+	if (sandbox->record.create || view.setup.named)
+		view.fds.fd[view.fds.count++] = volume_open_part(volume, VOLUME_STAGING);
 	if (sandbox->record.create)
 		add_lasting_view(sandbox, &view);
-	child_kill(sandbox->workers[charged]);
-	child_reap(&sandbox->workers[charged]);
-	pid = start_worker(sandbox, &lines, charged, &sandbox->workers[charged]);
-	if (pid == 0)
-		become_worker(sandbox, &lines);
-	if (pid > 0 && child_await_exec(&lines, err) < 0)
-		return -1;
-	if (pid < 0 ||
-	    frame_send(lines.channel[0], &view.setup.base, &view.fds, deadline_in(PATIENCE_MS)) < 0)
-		return fail(err, ERR_UNAVAILABLE, "cannot start the files worker: %m; try again");
-	return take_fd(&lines.channel[0]);
+	return set_up(start(sandbox, &worker, &sandbox->workers[charged], err), &view.setup.base,
+		      &view.fds, err);
+}
+
+/* No tree that a workload made is walked as root. Takes the folders, and returns when it is done.
+ */
+void workers_copy(const struct sandbox *sandbox, const FilesCopy *copy, struct frame_fds *folders,
+		  bool charged)
+{
+	const struct worker worker = { FILES_PATH, "copy", COPYING_CAPS, charged, true, 0 };
+	struct error err = { ERR_UNAVAILABLE, "the copying of the files was cut short; try again" };
+	int pidfd = -1;
+	auto_close int channel =
+		set_up(start(sandbox, &worker, &pidfd, &err), &copy->base, folders, &err);
+	auto_message FilesReply *reply =
+		channel < 0 ? NULL
+			    : frame_receive(channel, &files_reply__descriptor, MAX_REQUEST, NULL,
+					    deadline_in(COPYING_MS));
+
+	frame_fds_done(folders);
+	child_kill(pidfd);
+	child_reap(&pidfd);
+	if (reply && reply->kind_case == FILES_REPLY__KIND_FAILURE)
+		(void)failure_to_error(reply->failure, &err);
+	if (!reply || reply->kind_case != FILES_REPLY__KIND_DONE)
+		die(err.code, "%s", err.message);
 }
 
 /* One whose channel has closed gets a moment to finish or undo a write to files that stay. */
@@ -176,24 +225,37 @@ void workers_stop(struct sandbox *sandbox)
 	}
 }
 
-static _Noreturn void become_broker(const struct sandbox *sandbox, const struct lines *lines)
-{
-	int program = open_program(EGRESS_PATH);
+/* These return the channel to a new process in the host's network. The sandbox pays for each. */
 
-	must(process_become(ids_broker(&sandbox->record)), "change ids");
-	must(unshare(CLONE_NEWUSER), "make a user namespace");
-	run_program(lines, program, 0, "cubby-egress", NULL);
-}
-
-/* Returns the channel to a new broker, in the host's network. What it costs, the sandbox pays. */
 int workers_start_broker(struct sandbox *sandbox, struct error *err)
 {
-	auto_lines struct lines lines = NO_LINES;
-	pid_t pid = start_worker(sandbox, &lines, true, &sandbox->egress.broker);
+	return start(sandbox, &(struct worker){ EGRESS_PATH, .charged = true },
+		     &sandbox->egress.broker, err);
+}
 
-	if (pid == 0)
-		become_broker(sandbox, &lines);
-	if (pid < 0)
-		return fail(err, ERR_UNAVAILABLE, "cannot start the network broker: %m");
-	return child_await_exec(&lines, err) < 0 ? -1 : take_fd(&lines.channel[0]);
+int workers_start_fetch(struct sandbox *sandbox, struct error *err)
+{
+	const struct worker worker = { FETCH_PATH, .charged = true };
+	FetchSetup setup = FETCH_SETUP__INIT;
+
+	if (sandbox->cgroups.entries.count == 0 || sandbox->frozen)
+		return fail(err, ERR_INVALID_STATE, "only a new sandbox can import from a URL");
+	setup.uplink = sandbox->plan.file.policy->uplink;
+	setup.max_size = sandbox->plan.spec->max_import;
+	return set_up(start(sandbox, &worker, &sandbox->workers[FETCH_WORKER], err), &setup.base,
+		      NULL, err);
+}
+
+/* It must have one of the sandbox's ids to write to its disk, but no workload can name it. */
+int workers_start_bucket(const struct sandbox *sandbox, int *ret_pidfd)
+{
+	const struct worker worker = { BUCKET_PATH, "mount", BUCKET_CAPS, true, true, BUCKET_ID };
+	struct error err;
+	int channel;
+
+	*ret_pidfd = -1;
+	channel = start(sandbox, &worker, ret_pidfd, &err);
+	if (channel < 0)
+		die(err.code, "%s", err.message);
+	return channel;
 }

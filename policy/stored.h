@@ -1,12 +1,14 @@
 /*
  * A snapshot or a named workspace is one file, so that making or removing it is one step: an ext4
- * image, then a packed Stored, then this footer.
+ * image, then a trailer that ends with a packed Stored and this footer.
  */
 #pragma once
 
+#include "common/base.h"
 #include "proto/stored.pb-c.h"
 
 #define STORED_VERSION 1
+#define STORED_TRAILER MIB /* Most of it is a hole. */
 
 struct stored_footer {
 	char user[16]; /* The id of the last sandbox to take a named workspace. Only this changes.

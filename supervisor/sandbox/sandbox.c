@@ -58,7 +58,8 @@ static Reply *await_reply(const struct sandbox *sandbox, struct frame_fds *ret_f
 		(void)lost_keeper(sandbox, err);
 	} else if (reply->failure) {
 		(void)failure_to_error(reply->failure, err);
-		frame_message_free(&reply);
+		if (!reply->needs_daemon)
+			frame_message_free(&reply);
 	}
 	return reply;
 }
@@ -68,7 +69,7 @@ static int await_greeting(struct sandbox *sandbox, struct frame_fds *ret_fds, st
 	auto_fds struct frame_fds fds = { 0 };
 
 	sandbox->reply = await_reply(sandbox, ret_fds ? ret_fds : &fds, err);
-	if (!sandbox->reply)
+	if (!sandbox->reply || sandbox->reply->failure)
 		return -1;
 	sandbox->info = sandbox->reply->sandbox;
 	if (fds.count > 0)
@@ -207,20 +208,34 @@ Reply *sandbox_ask(const struct sandbox *sandbox, const Request *request, int *r
 	return reply;
 }
 
+static int open_worker(const struct sandbox *sandbox, const Request *request, struct error *err)
+{
+	int worker = -1;
+	auto_message Reply *reply = sandbox_ask(sandbox, request, &worker, err);
+
+	if (!reply)
+		return -1;
+	return worker >= 0 ? worker : fail(err, ERR_UNAVAILABLE, "too many files are open");
+}
+
 int sandbox_open_files(const struct sandbox *sandbox, bool writing, struct error *err)
 {
 	Request request = REQUEST__INIT;
 	OpenFiles open_files = OPEN_FILES__INIT;
-	auto_message Reply *reply = NULL;
-	int worker = -1;
 
 	open_files.writing = writing;
 	request.operation_case = REQUEST__OPERATION_OPEN_FILES;
 	request.open_files = &open_files;
-	reply = sandbox_ask(sandbox, &request, &worker, err);
-	if (!reply)
-		return -1;
-	return worker >= 0 ? worker : fail(err, ERR_UNAVAILABLE, "too many files are open");
+	return open_worker(sandbox, &request, err);
+}
+
+int sandbox_open_fetch(const struct sandbox *sandbox, struct error *err)
+{
+	Request request = REQUEST__INIT;
+
+	request.operation_case = REQUEST__OPERATION_OPEN_FETCH;
+	request.open_fetch = true;
+	return open_worker(sandbox, &request, err);
 }
 
 int sandbox_note(const struct sandbox *sandbox, AuditRecord *entry, struct error *err)

@@ -21,7 +21,8 @@ struct sandbox {
 
 /*
  * Starts a launcher with this first request, and leaves its answer in sandbox->reply. The reply's
- * descriptors go to ret_fds, or if that is NULL the first to sandbox->init.
+ * descriptors go to ret_fds, or if that is NULL the first to sandbox->init. A refusal is left there
+ * only if it has `needs_daemon`.
  */
 int sandbox_launch(struct sandbox *sandbox, const char *tenant, Request *request,
 		   const struct frame_fds *fds, struct frame_fds *ret_fds, struct error *err)
@@ -59,6 +60,9 @@ int sandbox_lend(struct sandbox *sandbox, const char *tenant, Loan **loans,
 
 /* Returns the channel to a files worker. */
 int sandbox_open_files(const struct sandbox *sandbox, bool writing, struct error *err) must_check;
+
+/* Returns the channel to a cubby-fetch. */
+int sandbox_open_fetch(const struct sandbox *sandbox, struct error *err) must_check;
 
 /* Adds to the audit trail. Once this returns, the keeper writes it even if the caller dies. */
 int sandbox_note(const struct sandbox *sandbox, AuditRecord *entry, struct error *err);

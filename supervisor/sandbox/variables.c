@@ -27,6 +27,18 @@ static int set(struct variables *variables, const char *name, size_t length, con
 	return 0;
 }
 
+static int set_all(struct variables *variables, const char *const *assignments, size_t count,
+		   struct error *err)
+{
+	for (size_t i = 0; i < count; i++) {
+		const char *name = assignments[i], *sign = strchr(name, '=');
+
+		if (sign && set(variables, name, (size_t)(sign - name), sign + 1, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
 static int set_given(struct variables *variables, const SandboxInfo *info, const char *given,
 		     struct error *err)
 {
@@ -50,18 +62,25 @@ int variables_build(struct variables *ret, const SandboxInfo *info, char *const 
 		    size_t n_given, const char *terminal, struct error *err)
 {
 	const Environment *environment = info->environment;
+	const char *const defaults[] = { "PATH=" SYSTEM_PATH, "LANG=C.UTF-8" };
 	const char *const own[][2] = {
-		{ "PATH", SYSTEM_PATH },       { "HOME", environment->home },
-		{ "USER", environment->user }, { "LOGNAME", environment->user },
-		{ "LANG", "C.UTF-8" },	       { "CUBBY_WORKSPACE", environment->workdir },
+		{ "HOME", environment->home },
+		{ "USER", environment->user },
+		{ "LOGNAME", environment->user },
+		{ "CUBBY_WORKSPACE", environment->workdir },
 		{ "TERM", terminal },
 	};
 
 	ret->count = 0;
-	ret->list =
-		calloc(ARRAY_LEN(own) + info->template_->n_variables + n_given, sizeof *ret->list);
+	ret->list = calloc(ARRAY_LEN(defaults) + info->n_image_variables + ARRAY_LEN(own) +
+				   info->template_->n_variables + n_given,
+			   sizeof *ret->list);
 	if (!ret->list)
 		return fail(err, ERR_UNAVAILABLE, "out of memory");
+	if (set_all(ret, defaults, ARRAY_LEN(defaults), err) < 0 ||
+	    set_all(ret, (const char *const *)info->image_variables, info->n_image_variables, err) <
+		    0)
+		return -1;
 	for (size_t i = 0; i < ARRAY_LEN(own); i++)
 		if (own[i][1] && set(ret, own[i][0], strlen(own[i][0]), own[i][1], err) < 0)
 			return -1;

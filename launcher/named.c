@@ -1,0 +1,102 @@
+/*
+ * A sandbox's named workspaces. Each is a journalled disk that says which sandbox had it last, and
+ * is that one's for as long as its record is live. So no crash can leave one taken.
+ */
+#include "launcher/launcher.h"
+
+#include <sys/file.h>
+
+#define UNMOUNT_MS 200
+
+static void create(struct sandbox *sandbox, const char *name)
+{
+	Stored stored = store_describe(sandbox, WORKSPACE, name);
+	auto_close int image = store_begin(sandbox, &stored, stored.disk);
+
+	disk_format(image, &sandbox->plan.file, stored.disk, true);
+	store_publish(sandbox, &stored, image);
+}
+
+/* A sandbox that has ended can still be exported, until another takes its workspace. */
+static void take(struct sandbox *sandbox, struct named *named, bool live)
+{
+	const Record *record = &sandbox->record;
+	const Stored *stored;
+
+	must(flock(sandbox->records, LOCK_EX), "lock the records");
+	stored = store_open(record->tenant, WORKSPACE, named->name, &named->volume.image);
+	if (!stored && live && !sandbox->held) {
+		create(sandbox, named->name);
+		take(sandbox, named, live);
+		return;
+	}
+	if (!stored || (!live && !streq(stored->used_by, record->id)))
+		die(ERR_INVALID_STATE,
+		    "this sandbox's named workspace, %s, has since been removed or used by another; "
+		    "see `cubby workspace ls`",
+		    named->name);
+	store_require_sound(stored);
+	if (!streq(stored->used_by, record->id)) {
+		store_require_free(sandbox, stored);
+		must(lseek(named->volume.image, -(off_t)sizeof(struct stored_footer), SEEK_END) < 0
+			     ? -1
+			     : fs_write_all(named->volume.image, record->id, ID_LENGTH),
+		     "take a workspace");
+	}
+	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	named->size = stored->disk;
+}
+
+static void mount_one(struct sandbox *sandbox, struct named *named, bool live)
+{
+	auto_close int idmap = ids_make_named_mapping(sandbox);
+	const uid_t user = sandbox->record.uid;
+	struct volume *volume = &named->volume;
+
+	take(sandbox, named, live);
+	disk_lock(volume->image); /* First, since its last user shrinks it. */
+	if (live)
+		disk_reserve(sandbox, volume->image, named->size);
+	disk_mount(volume, live ? DURABLE : "ro");
+	disk_map_ids(volume, idmap);
+	if (!live)
+		return;
+	ids_act_as(ids_on_host(&sandbox->record, user));
+	volume_add_part(sandbox, volume, VOLUME_WORKSPACE, user, 0755);
+	volume_add_part(sandbox, volume, VOLUME_STAGING, user, 0700);
+	ids_act_as(0);
+	volume_shelve(sandbox, volume);
+}
+
+/* Mounts those that are needed and not mounted yet. */
+void named_mount(struct sandbox *sandbox)
+{
+	const bool live = sandbox->record.state == RECORD__STATE__LIVE;
+	struct plan *plan = &sandbox->plan;
+
+	for (struct named *named = plan->named; named < plan->named + plan->n_named; named++)
+		if (named->volume.mount < 0 && (live || named == plan->workspace))
+			mount_one(sandbox, named, live);
+}
+
+int named_sync(const struct sandbox *sandbox)
+{
+	const struct plan *plan = &sandbox->plan;
+
+	for (const struct named *named = plan->named; named < plan->named + plan->n_named; named++)
+		if (named->volume.mount >= 0 && disk_sync(&named->volume) < 0)
+			return -1;
+	return 0;
+}
+
+/* One that the next sandbox has locked already stays reserved. */
+void named_release(struct sandbox *sandbox)
+{
+	struct plan *plan = &sandbox->plan;
+
+	for (struct named *named = plan->named; named < plan->named + plan->n_named; named++) {
+		if (named->size && disk_release(sandbox, &named->volume, UNMOUNT_MS) == 0)
+			disk_shrink(named->volume.image, named->size);
+		disk_close(&named->volume);
+	}
+}
