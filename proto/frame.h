@@ -12,7 +12,7 @@
 #include <poll.h>
 
 #define FRAME_HEADER 4
-#define FRAME_MAX_FDS 24
+#define FRAME_MAX_FDS 32
 
 /* The descriptor on which each of Cubby's helper programs finds its peer. */
 #define CHANNEL_FD 3

@@ -23,4 +23,4 @@ int descent_run(const struct descent *descent, int top, struct error *err) must_
 int descent_move(int *dir, const char *name) must_check;
 
 /* Removes all that is in the folder. */
-int descent_empty(int top, struct error *err) must_check;
+int descent_empty(int top, struct error *err);

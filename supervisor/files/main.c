@@ -11,6 +11,7 @@
 #include "supervisor/files/confine.h"
 #include "supervisor/files/copy.h"
 #include "supervisor/files/digest.h"
+#include "supervisor/files/landing.h"
 #include "supervisor/files/merge.h"
 #include "supervisor/files/service.h"
 #include "supervisor/files/stage.h"
@@ -99,7 +100,9 @@ static int set_up(struct files_service *service, struct error *err)
 		file_digest_prepare();
 	if (roots_load(&service->roots, setup, &fds, err) < 0 || role->confine(&fds, err) < 0)
 		return -1;
-	return stage_prepare(&service->roots, setup->max_import > 0, err);
+	if (setup->max_import > 0)
+		landing_recover(&service->roots);
+	return stage_prepare(err);
 }
 
 int main(int argc, char **argv)

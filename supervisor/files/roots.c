@@ -17,9 +17,9 @@ static bool same_mount(int one, int other)
 	       a.stx_mnt_id == b.stx_mnt_id;
 }
 
-static void add_root(struct roots *roots, const FilesRoot *given, int fd)
+static void add_root(struct roots *roots, const FilesRoot *given, int fd, int staging)
 {
-	struct root root = { given->path, fd, given->writable, given->on_host };
+	struct root root = { given->path, fd, given->writable, given->on_host, .staging = staging };
 	struct root *workspace = &roots->list[0];
 
 	if (!streq(root.path, workspace->path)) {
@@ -41,24 +41,30 @@ int roots_load(struct roots *roots, const FilesSetup *setup, const struct frame_
 	       struct error *err)
 {
 	const char *workdir = setup->workdir[0] ? setup->workdir : DEFAULT_WORKDIR;
-	size_t next = setup->lasting ? 2 : 1, needed = next;
+	size_t next = setup->lasting || setup->named ? 2 : 1, needed = next;
+	const int staging = next == 2 ? fds->fd[1] : -1;
 	bool well_formed = is_full(workdir);
 
 	for (size_t i = 0; i < setup->n_roots; i++) {
-		needed += setup->roots[i]->reachable != 0;
+		needed += (setup->roots[i]->reachable != 0) + (setup->roots[i]->staging != 0);
 		well_formed &= is_full(setup->roots[i]->path);
 	}
 	if (!well_formed || fds->count != needed)
 		return fail(err, ERR_INTERNAL, "cubby-files was not given its folders");
-	*roots = (struct roots){ calloc(1 + setup->n_roots, sizeof *roots->list), 1,
-				 setup->lasting ? fds->fd[1] : -1, setup->pinned, setup->n_pinned };
+	*roots = (struct roots){ calloc(1 + setup->n_roots, sizeof *roots->list), 1, setup->pinned,
+				 setup->n_pinned };
 	if (!roots->list)
 		return fail(err, ERR_INTERNAL, "out of memory");
-	roots->list[0] = (struct root){ workdir, fds->fd[0], .writable = true };
-	for (size_t i = 0; i < setup->n_roots; i++)
-		add_root(roots, setup->roots[i], setup->roots[i]->reachable ? fds->fd[next++] : -1);
+	roots->list[0] = (struct root){ workdir, fds->fd[0], .writable = true, .staging = staging };
+	for (size_t i = 0; i < setup->n_roots; i++) {
+		const int fd = setup->roots[i]->reachable ? fds->fd[next++] : -1;
+
+		add_root(roots, setup->roots[i], fd,
+			 setup->roots[i]->staging ? fds->fd[next++] : staging);
+	}
 	for (struct root *root = roots->list; root < roots->list + roots->count; root++)
-		root->staged = !root->on_host && same_mount(roots->staging, root->fd);
+		if (root->on_host || !same_mount(root->staging, root->fd))
+			root->staging = -1;
 	return 0;
 }
 

@@ -12,13 +12,13 @@ struct root {
 	int fd; /* -1 if it only hides what is beneath it. */
 	bool writable, on_host;
 	bool archives_only; /* The workspace, if file_roots leaves it out. */
-	bool staged;	    /* A file can be renamed into it from the staging folder. */
+	int staging; /* A folder that no command sees, from which files can be renamed here; or -1.
+		      */
 };
 
 struct roots {
 	struct root *list; /* The workspace is the first. */
 	size_t count;
-	int staging; /* Or -1. */
 	char **pinned;
 	size_t n_pinned;
 };

@@ -3,6 +3,7 @@
 #include "common/fs.h"
 #include "supervisor/files/calls.h"
 #include "supervisor/files/charset.h"
+#include "supervisor/files/landing.h"
 #include "supervisor/files/merge.h"
 #include "supervisor/files/pack.h"
 #include "supervisor/files/unpack.h"
@@ -45,14 +46,16 @@ static size_t n_lines;
 static pthread_mutex_t lines_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t line_ended = PTHREAD_COND_INITIALIZER;
 
-static int unpack(struct job *job, const FilesUnpack *request, int fd, struct error *err)
+static int unpack(struct job *job, const FilesUnpack *request, bool named, int fd,
+		  struct error *err)
 {
 	const struct root *workspace = job->roots->list;
 	auto_close int top = -1;
 
 	if (workspace->on_host || !workspace->writable)
 		return fail(err, ERR_DENIED, "the workspace is a mount, and takes no import");
-	if (unpack_archive(job, workspace->fd, fd, err) < 0)
+	if ((named ? landing_import(job, workspace, fd, err)
+		   : unpack_archive(job, workspace->fd, fd, err)) < 0)
 		return -1;
 	if (request->sync &&
 	    ((top = fs_open_beneath(workspace->fd, ".", O_RDONLY, 0)) < 0 || syncfs(top) < 0))
@@ -70,7 +73,7 @@ static int move_archive(const struct files_service *service, struct job *job,
 	job->max_size = importing ? service->setup->max_import : service->setup->max_export;
 	job->too_large = importing ? ERR_IMPORT_TOO_LARGE : ERR_EXPORT_TOO_LARGE;
 	if (request->operation_case == OP(UNPACK))
-		return unpack(job, request->unpack, fds->fd[0], err);
+		return unpack(job, request->unpack, service->setup->named, fds->fd[0], err);
 	if (request->operation_case == OP(MERGE))
 		return merge_stream(job, job->roots->list->fd, fds->fd[0],
 				    fds->count > 1 ? fds->fd[1] : -1, request->merge->since_ns,

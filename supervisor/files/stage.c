@@ -12,22 +12,13 @@
 
 static char prefix[24] = ".cubby-";
 
-int stage_prepare(const struct roots *roots, bool sweep, struct error *err)
+int stage_prepare(struct error *err)
 {
-	auto_closedir DIR *listing = NULL;
 	uint64_t random;
 
 	if (getrandom(&random, sizeof random, 0) != sizeof random)
 		return fail(err, ERR_INTERNAL, "cannot get random bytes: %m");
 	(void)snprintf(prefix, sizeof prefix, ".cubby-%016" PRIx64, random);
-	if (!sweep || roots->staging < 0)
-		return 0;
-	listing = fs_list(roots->staging);
-	if (!listing)
-		return fail(err, ERR_INTERNAL, "cannot list the staging folder: %m");
-	/* If the volume has turned read-only, its files can still be read. */
-	for (struct dirent *found; (found = fs_next(listing));)
-		(void)unlinkat(roots->staging, found->d_name, 0);
 	return 0;
 }
 
@@ -46,19 +37,18 @@ static int open_nameless(int dir, mode_t mode)
 	return take_fd(&fd);
 }
 
-int stage_open(struct stage *stage, const struct roots *roots, const struct place *target,
-	       mode_t mode)
+int stage_open(struct stage *stage, const struct place *target, mode_t mode)
 {
 	static atomic_uint_fast64_t serial;
 	const struct root *root = stage->root = target->root;
 	int nearest = target->dir >= 0 ? target->dir : root->fd;
 
 	stage->mode = mode;
-	stage->dir = fcntl(root->staged ? roots->staging : nearest, F_DUPFD_CLOEXEC, 0);
+	stage->dir = fcntl(root->staging >= 0 ? root->staging : nearest, F_DUPFD_CLOEXEC, 0);
 	if (stage->dir < 0)
 		return -1;
 	(void)snprintf(stage->name, sizeof stage->name, "%s-%" PRIxFAST64, prefix, serial++);
-	if (!root->staged && (stage->fd = open_nameless(stage->dir, mode)) >= 0)
+	if (root->staging < 0 && (stage->fd = open_nameless(stage->dir, mode)) >= 0)
 		return 0;
 	stage->fd = fs_open_beneath(stage->dir, stage->name, O_RDWR | O_CREAT | O_EXCL, mode);
 	stage->named = stage->fd >= 0;

@@ -1,7 +1,7 @@
 /*
  * A file that is written where no command sees it, until it is renamed into place.
  *
- * On the volume it has a name in the staging folder, which the next worker empties. O_TMPFILE would
+ * On a volume it has a name in the staging folder, which the next worker empties. O_TMPFILE would
  * not do there: before Linux 6.10, naming such a file takes /proc or a capability of host root's.
  * In a folder of the host's it is nameless where the kernel allows, and otherwise beside its
  * target.
@@ -24,15 +24,14 @@ struct stage {
 		.fd = -1, .dir = -1 \
 	}
 
-/* Call it once, before any thread starts. With `sweep` it empties the staging folder. */
-int stage_prepare(const struct roots *roots, bool sweep, struct error *err) must_check;
+/* Call it once, before any thread starts. */
+int stage_prepare(struct error *err) must_check;
 
 /* Whether this worker gave that name to a file that is not in place yet. */
 bool stage_owns_name(const char *name);
 
 /* These return -1 and set errno on failure. */
-int stage_open(struct stage *stage, const struct roots *roots, const struct place *target,
-	       mode_t mode) must_check;
+int stage_open(struct stage *stage, const struct place *target, mode_t mode) must_check;
 int stage_write(struct stage *stage, const void *data, size_t size) must_check;
 
 /* Now and then sends what has been written to the disk, so that little is left for the end. */

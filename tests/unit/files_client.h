@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "supervisor/files/landing.h"
 #include "supervisor/files/service.h"
 #include "supervisor/files/stage.h"
 #include "tests/unit/files_support.h"
@@ -121,7 +122,8 @@ static inline int new_line(void)
 
 	if (!rig.started) {
 		assert_int_equal(roots_load(&rig.service.roots, &rig.setup, &rig.fds, &err), 0);
-		assert_int_equal(stage_prepare(&rig.service.roots, true, &err), 0);
+		landing_recover(&rig.service.roots);
+		assert_int_equal(stage_prepare(&err), 0);
 		assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, rig.ends), 0);
 		assert_int_equal(pthread_create(&rig.thread, NULL, run_service, NULL), 0);
 		rig.started = true;
