@@ -130,6 +130,7 @@ void disk_copy(const struct sandbox *sandbox, int source, int image, uint64_t si
 	auto_close int to = reopen_direct(sandbox, image, O_WRONLY);
 	auto_free void *piece = must_allocate(aligned_alloc(COPY_PIECE, COPY_PIECE));
 
+	(void)madvise(piece, COPY_PIECE, MADV_HUGEPAGE); /* It halves the time. */
 	(void)posix_fadvise(from, 0, 0, POSIX_FADV_DONTNEED);
 	for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) < (off_t)size;) {
 		off_t end = at < 0 ? -1 : lseek(from, at, SEEK_HOLE);

@@ -282,8 +282,10 @@ static int add_image(const struct sandbox *sandbox, int volume, int top)
 	const struct plan *plan = &sandbox->plan;
 	const char *const places[] = { "/tmp", plan->environment->home,
 				       plan->environment->workdir };
+	const uid_t owner = ids_on_host(&sandbox->record, 0);
 	int root;
 
+	must(fchownat(top, "run", owner, owner, 0), "make a path in the sandbox");
 	for (size_t i = 0; i < ARRAY_LEN(places); i++)
 		(void)close(mount_point(top, places[i], S_IFDIR));
 	for (size_t i = 0; i < plan->n_shares; i++)
