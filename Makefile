@@ -64,5 +64,5 @@ $(BUILD)/gen/config.h: FORCE
 clean:
 	rm -rf $(BUILD)
 
-include $(wildcard packaging/build.mk tests/build.mk fuzz/build.mk)
+include $(wildcard packaging/build.mk tests/*.mk fuzz/build.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
