@@ -5,4 +5,5 @@ ALL_LIBS += $(DAEMON_LIBS)
 $(BUILD)/cubbyd: LIBS := $(DAEMON_LIBS)
 $(BUILD)/cubbyd: LINKAGE := -pie
 $(BUILD)/cubbyd: $(call objects,$(BASE) $(wildcard supervisor/daemon/*.c policy/*.c) common/text.c \
-	supervisor/trail.c $(addprefix supervisor/sandbox/,exec.c sandbox.c stored.c variables.c))
+	supervisor/trail.c $(addprefix supervisor/sandbox/,download.c exec.c sandbox.c stored.c url.c \
+		variables.c))

@@ -45,6 +45,14 @@ int dispatch_choose_tenant(struct call *call, struct error *err) must_check;
 int export_before_destroy(struct call *call, const ExportCall *export, struct error *err)
 	must_check;
 
+static inline bool import_is_asked(const CreateCall *wanted)
+{
+	return wanted->import || *wanted->url;
+}
+
+/* In import.c, for create. The instance is locked. */
+int import_workspace(struct call *call, struct error *err) must_check;
+
 /* In templates.c. It holds OwnTemplates. */
 extern const struct shelf templates_shelf;
 

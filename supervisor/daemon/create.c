@@ -8,6 +8,7 @@
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
 #include "supervisor/daemon/store.h"
+#include "supervisor/sandbox/url.h"
 
 #define ID_LENGTH 16
 
@@ -174,44 +175,6 @@ static int add_callers_settings(const struct call *call, struct instance *instan
 	return result < 0 ? no_memory(err) : 0;
 }
 
-static int import(struct call *call, struct instance *instance, struct error *err)
-{
-	const CreateCall *wanted = call->request->create;
-	auto_line struct line line = NO_LINE;
-	FilesRequest request = FILES_REQUEST__INIT;
-	FilesUnpack unpack = FILES_UNPACK__INIT;
-	AuditRecord entry = call->entry;
-	Answer ready = ANSWER__INIT;
-	const FilesDone *done;
-
-	if (instance->covered)
-		return fail(err, ERR_INVALID_ARGUMENT,
-			    "a folder is mounted over %s, so --in would not reach the files that "
-			    "commands see; mount it elsewhere, or leave --in out",
-			    instance->view->environment->workdir);
-	if (call->request->descriptors && call->fds->count != 1 + (wanted->n_loans > 0))
-		return fail(err, ERR_INVALID_ARGUMENT, "the call lacks the archive's descriptor");
-	unpack.sync = true;
-	request.operation_case = FILES_REQUEST__OPERATION_UNPACK;
-	request.unpack = &unpack;
-	request.excludes = wanted->excludes;
-	request.n_excludes = wanted->n_excludes;
-	/* A later merge goes by created_ns, so a client must not read its folder before that. */
-	if ((call->request->descriptors && call_send(call, &ready, NULL, err) < 0) ||
-	    lines_take(instance, true, &line, err) < 0)
-		return -1;
-	done = lines_upload(call, &line, &request,
-			    call->request->descriptors ? call->fds->fd[call->fds->count - 1] : -1,
-			    err);
-	entry.time_ns = 0;
-	entry.operation = "import";
-	entry.outcome = done ? "ok" : (char *)error_name(err->code);
-	entry.path = ".";
-	entry.size = done ? done->size : 0;
-	audit_record(&entry);
-	return done ? 0 : -1;
-}
-
 static void record_creation(const struct call *call)
 {
 	const Sandbox *view = call->instance->view;
@@ -227,9 +190,9 @@ static void record_creation(const struct call *call)
 
 static int establish(struct call *call, struct instance *instance, struct error *err)
 {
-	const bool importing = call->request->create->import;
+	const bool importing = import_is_asked(call->request->create);
 
-	if (importing && import(call, instance, err) < 0)
+	if (importing && import_workspace(call, err) < 0)
 		return -1;
 	/* The keeper starts the next worker only once its record is flushed. */
 	lines_close(instance);
@@ -328,7 +291,7 @@ static int create_warm(struct call *call, const CreateCall *wanted, struct error
 	    !(instance = pool_take(call->client->survey, template)))
 		return 1;
 	/* Its pool has stored it already. */
-	if (hold(instance, call->grants->tenant, wanted->import, err) == 0)
+	if (hold(instance, call->grants->tenant, import_is_asked(wanted), err) == 0)
 		return set_up(call, instance, NULL, err);
 	if (err->code == ERR_LIMIT_REACHED)
 		return -1;
@@ -413,6 +376,8 @@ static int check(const CreateCall *wanted, struct error *err)
 		return fail(
 			err, ERR_INVALID_ARGUMENT,
 			"a workspace starts from one archive or one snapshot; give --in or --from, not both");
+	if (*wanted->url && url_check(wanted->url, err) < 0)
+		return -1;
 	if (*wanted->snapshot && !rule_name_ok(wanted->snapshot))
 		return fail(err, ERR_NOT_FOUND,
 			    "there is no such snapshot; `cubby snapshot ls` lists yours");

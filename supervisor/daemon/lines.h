@@ -5,6 +5,7 @@
 #include "supervisor/daemon/instance.h"
 
 #define STALL_MS 300000 /* For how long a transfer may wait for the client's next bytes. */
+#define MAX_UPLOAD_MS (INT64_C(4) * 60 * 60 * 1000)
 
 struct line {
 	int fd;

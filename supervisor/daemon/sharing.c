@@ -136,7 +136,7 @@ int sharing_join(struct call *call, const CreateCall *wanted, struct error *err)
 			  instance_require_live(locked, err) < 0 ||
 			  attach(locked, call->request->agent, err) < 0))
 		return -1;
-	if (wanted->import || *wanted->url)
+	if (import_is_asked(wanted))
 		call->answer.notice = "the sandbox exists already, so nothing was imported";
 	return 0;
 }

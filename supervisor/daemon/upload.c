@@ -5,7 +5,6 @@
 #include <sys/param.h>
 
 #define PIPE_SIZE (1024 * 1024)
-#define MAX_UPLOAD_MS (INT64_C(4) * 60 * 60 * 1000)
 
 struct upload {
 	int pipe; /* While chunks are written to it. */

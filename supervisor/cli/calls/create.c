@@ -43,9 +43,12 @@ static int lend_folders(struct job *job, struct error *err)
 
 static int plan_import(struct job *job, struct error *err)
 {
-	job->create.import = true;
+	const char *url = source_url(job->source);
+
+	job->create.import = !url;
+	job->create.url = (char *)(url ? url : "");
 	progress_begin("Importing");
-	if (source_archive(job->source) < 0)
+	if (!url && source_archive(job->source) < 0)
 		return transfer_make_pipe(job->pipe, err);
 	job->create.excludes = job->arguments->options[OPTION_EXCLUDE].list;
 	job->create.n_excludes = job->arguments->options[OPTION_EXCLUDE].count;
