@@ -44,6 +44,7 @@ struct instance {
 	bool pooled;	     /* It has a row from its warm pool, and is not in the registry. */
 	bool held;	     /* By the launcher, so that it outlives the daemon. */
 	bool keys_stale;     /* Its keeper may have older credentials than the tenant. */
+	bool copying;	     /* For a snapshot. Its keeper has stopped its files workers. */
 	bool covered, frozen;
 	const struct client *creator; /* Of a transient one, until that goes. */
 	unsigned starts, exports;

@@ -114,6 +114,8 @@ int lines_check_alive(struct line *line, struct error *err)
 	auto_message FilesReply *reply = NULL;
 	auto_close int other = -1;
 
+	if (line->instance->copying)
+		line->quiet_until = deadline_in(SILENCE_MS);
 	if (deadline_left_ms(line->quiet_until) > 0)
 		return 0;
 	if (line->worker->generation != line->generation)
@@ -124,7 +126,7 @@ int lines_check_alive(struct line *line, struct error *err)
 			      deadline_in(SILENCE_MS));
 	line->quiet_until = deadline_in(SILENCE_MS);
 	/* On cgroup v2, the worker that the sandbox pays for is frozen with it. */
-	if (reply || other < 0 ||
+	if (reply || other < 0 || line->instance->copying ||
 	    (line->instance->frozen && line->worker != line->instance->workers))
 		return 0;
 	return lost_worker(line, "stopped answering", err);

@@ -29,17 +29,15 @@ int call_snapshot(struct call *call, struct error *err)
 {
 	struct instance *instance = call->instance;
 	Reply *reply = NULL;
-	bool was_frozen;
 	int result;
 
 	if (keeping_connect(instance, err) < 0)
 		return -1;
-	was_frozen = instance->frozen;
-	instance->frozen = true;
+	instance->copying = true;
 	instance->sandbox.patience_ms = COPY_PATIENCE_MS;
 	result = keeping_ask(instance, KEEPER_REQUEST(SNAPSHOT, snapshot, true), &reply, NULL, err);
 	instance->sandbox.patience_ms = KEEPER_PATIENCE_MS;
-	instance->frozen = was_frozen;
+	instance->copying = false;
 	if (result < 0)
 		return -1;
 	(void)call_own(call, reply);
