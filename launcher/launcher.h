@@ -411,6 +411,7 @@ int spawn_init(struct sandbox *sandbox, int volume);
 
 /* workers.c */
 int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err) must_check;
+void workers_mend_workspace(struct sandbox *sandbox);
 void workers_copy(const struct sandbox *sandbox, const FilesCopy *copy, struct frame_fds *folders,
 		  bool charged);
 int workers_start_fetch(struct sandbox *sandbox, struct error *err) must_check;

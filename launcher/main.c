@@ -98,6 +98,7 @@ static void create(Create *request, struct frame_fds *fds)
 	} else {
 		create_one_shot(request, fds);
 	}
+	workers_mend_workspace(&sandbox);
 	audit_create(&sandbox);
 	die_report_to(CHANNEL_FD, NULL);
 	keeper_serve(&sandbox);

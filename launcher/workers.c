@@ -21,7 +21,7 @@
 #define COPYING_MS 3600000
 #define MAX_ROOTS (2 * MAX_MOUNTS + MAX_BUCKETS + MAX_WORKSPACES + 2)
 
-_Static_assert(3 + MAX_MOUNTS + MAX_WORKSPACES <= FRAME_MAX_FDS, "one for each reachable root");
+_Static_assert(4 + MAX_MOUNTS + 2 * MAX_WORKSPACES <= FRAME_MAX_FDS, "for a files worker");
 
 struct worker {
 	const char *path;
@@ -117,6 +117,17 @@ static FilesRoot *add_root(struct view *view, char *path, int folder, bool writa
 	return root;
 }
 
+/* A file is staged on the volume that it is meant for. */
+static void add_part(const struct sandbox *sandbox, struct view *view, char *path,
+		     const struct volume *volume, const char *part)
+{
+	FilesRoot *root = add_root(view, path, volume_open_part(volume, part), true);
+
+	root->staging = root->reachable && volume != volume_for_workspace(sandbox);
+	if (root->staging)
+		view->fds.fd[view->fds.count++] = volume_open_part(volume, VOLUME_STAGING);
+}
+
 static bool has_root(const Template *template, const char *name)
 {
 	for (size_t i = 0; i < template->n_file_roots; i++)
@@ -141,23 +152,26 @@ static void add_lasting_view(const struct sandbox *sandbox, struct view *view)
 	if (!workspace)
 		(void)add_root(view, view->setup.workdir, -1, false);
 	if (tmp)
-		(void)add_root(view, "/tmp", volume_open_part(&sandbox->volume, VOLUME_TMP), true);
+		add_part(sandbox, view, "/tmp", &sandbox->volume, VOLUME_TMP);
 	for (const struct share *share = plan->shares; share < plan->shares + plan->n_shares;
 	     share++) {
 		const bool in_workspace = rule_path_within(share->target, view->setup.workdir);
+		/* A loan ends with the sandbox's life, and so does the use of a named workspace. */
+		const bool reachable = (workspace || !in_workspace) &&
+				       sandbox->record.state == RECORD__STATE__LIVE;
 		auto_close int mount = -1;
 
 		if (!in_workspace && !(tmp && rule_path_within(share->target, "/tmp")))
 			continue;
-		/* A loan ends with the sandbox's life, and so does the use of a named workspace. */
-		if ((workspace || !in_workspace) && sandbox->record.state == RECORD__STATE__LIVE)
-			mount = share->loan ? share_clone_loan(share)
-				: share->named
-					? volume_open_part(&share->named->volume, VOLUME_WORKSPACE)
-					: -1;
-		add_root(view, share->target, fs_open_beneath(mount, ".", O_RDONLY, 0),
-			 share->writable)
-			->on_host = !share->named;
+		if (reachable && share->loan)
+			mount = share_clone_loan(share);
+		if (reachable && share->named)
+			add_part(sandbox, view, share->target, &share->named->volume,
+				 VOLUME_WORKSPACE);
+		else
+			add_root(view, share->target, fs_open_beneath(mount, ".", O_RDONLY, 0),
+				 share->writable)
+				->on_host = true;
 	}
 }
 
@@ -190,6 +204,25 @@ int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err
 		      &view.fds, err);
 }
 
+/* A worker that may write begins by finishing or undoing an import that was killed. */
+void workers_mend_workspace(struct sandbox *sandbox)
+{
+	const struct named *named = sandbox->plan.workspace;
+	auto_close int staging = named ? volume_open_part(&named->volume, VOLUME_STAGING) : -1;
+	auto_closedir DIR *left = staging < 0 ? NULL : fs_list(staging);
+	struct error err;
+	int channel;
+
+	if (!left || !fs_next(left))
+		return;
+	channel = workers_start_files(sandbox, true, &err);
+	if (channel < 0)
+		die(err.code, "%s", err.message);
+	close_owned(&channel);
+	(void)poll(&(struct pollfd){ sandbox->workers[sandbox->record.in_memory], POLLIN }, 1,
+		   RELEASE_MS);
+}
+
 /* No tree that a workload made is walked as root. Takes the folders, and returns when it is done.
  */
 void workers_copy(const struct sandbox *sandbox, const FilesCopy *copy, struct frame_fds *folders,
@@ -218,7 +251,7 @@ void workers_copy(const struct sandbox *sandbox, const FilesCopy *copy, struct f
 void workers_stop(struct sandbox *sandbox)
 {
 	for (size_t i = 0; i < ARRAY_LEN(sandbox->workers); i++) {
-		if (sandbox->held && sandbox->workers[i] >= 0)
+		if ((sandbox->held || sandbox->plan.workspace) && sandbox->workers[i] >= 0)
 			(void)poll(&(struct pollfd){ sandbox->workers[i], POLLIN }, 1, PARTING_MS);
 		child_kill(sandbox->workers[i]);
 		child_reap(&sandbox->workers[i]);
