@@ -3,15 +3,19 @@
 #include "supervisor/remote/fetch.h"
 
 #include "common/clock.h"
+#include "common/fs.h"
 #include "supervisor/egress/endpoint.h"
+#include "supervisor/remote/host_files.h"
 #include "supervisor/remote/reach.h"
 #include "tests/unit/verdict_support.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -188,10 +192,50 @@ static void confinement_needs_no_capability(void **state)
 	assert_int_equal(abilities_with(true, false), 0);
 }
 
+/* Where nobody else sees it. */
+static bool empty_etc(void)
+{
+	const uid_t user = geteuid();
+	const gid_t group = getegid();
+	auto_close int self = open("/proc/self", O_PATH);
+
+	return unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 &&
+	       fs_write_text(self, "setgroups", "deny") == 0 &&
+	       fs_write_text(self, "uid_map", "0 %u 1", user) == 0 &&
+	       fs_write_text(self, "gid_map", "0 %u 1", group) == 0 &&
+	       mount("tmpfs", "/etc", "tmpfs", 0, NULL) == 0;
+}
+
+static bool follows_a_new_file(void)
+{
+	struct error err;
+	char text[4];
+	int file;
+
+	if (!empty_etc() || reach_follow_host(&err) < 0 || host_files_get(HOST_FILE_RESOLVERS) >= 0)
+		return false;
+	file = open("/etc/resolv.conf", O_WRONLY | O_CREAT, 0644);
+	return write(file, "new", 3) == 3 && reach_confine(NULL, 0, &err) == 0 &&
+	       pread(host_files_get(HOST_FILE_RESOLVERS), text, sizeof text, 0) == 3;
+}
+
+static void a_confined_process_sees_a_replaced_resolv_conf(void **state)
+{
+	pid_t child = fork();
+	int status;
+
+	(void)state;
+	if (child == 0)
+		(void)syscall(SYS_exit_group, !follows_a_new_file());
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(confinement_needs_no_capability),
+		cmocka_unit_test(a_confined_process_sees_a_replaced_resolv_conf),
 		cmocka_unit_test(each_limit_ends_the_wait_for_a_silent_server),
 		cmocka_unit_test(a_reader_that_takes_nothing_does_not_hold_it_for_ever),
 		cmocka_unit_test(a_handle_connects_only_to_what_was_vetted),
