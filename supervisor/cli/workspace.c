@@ -29,12 +29,8 @@ static int import(const struct sandbox *sandbox, struct source *source, struct t
 		  struct error *err)
 {
 	if (source_url(source)) {
-		Request request = REQUEST__INIT;
-		auto_message Reply *reply = NULL;
-
-		request.operation_case = REQUEST__OPERATION_OPEN_FETCH;
-		reply = sandbox_ask(sandbox, &request, &transfer->download->channel, err);
-		if (!reply)
+		transfer->download->channel = sandbox_open_fetch(sandbox, err);
+		if (transfer->download->channel < 0)
 			return -1;
 	}
 	return source_import(source, transfer, err);
