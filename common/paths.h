@@ -28,7 +28,12 @@
 #define KEEPERS_DIR "/run/cubby-keepers"
 #define STORED_DIR STATE_DIR "/stored" /* TENANT/snapshot.ID and TENANT/workspace.NAME */
 
-/* These change only under the lock on RECORDS_DIR. The first two hold links to the same Images. */
+/*
+ * Names change and ids go only under the lock on RECORDS_DIR, and a layer stays while an id has it.
+ * Names and ids are links to the same Images.
+ */
+#define IMAGES_DIR STATE_DIR "/images"
+#define IMAGE_DRAFTS_DIR STATE_DIR "/images/drafts" /* A folder for each import under way. */
 #define IMAGE_NAMES_DIR STATE_DIR "/images/names"
 #define IMAGE_IDS_DIR STATE_DIR "/images/ids"
 #define LAYERS_DIR STATE_DIR "/images/layers"

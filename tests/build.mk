@@ -22,9 +22,20 @@ test-unit:
 run-unit-tests: $(filter $(BUILD)/unit/$(ONLY),$(UNIT_TESTS))
 	@set -e; for test in $^; do $$test; done
 
+# A real image for the tests, made here because they have no network.
+DEBIAN_IMAGE := $(BUILD)/debian.tar
+APT_SOURCES := $(firstword $(wildcard /etc/apt/sources.list.d/debian.sources) /etc/apt/sources.list)
+UNWANTED := $(foreach folder,doc man locale,--dpkgopt='path-exclude=/usr/share/$(folder)/*')
+
+$(DEBIAN_IMAGE):
+	@mkdir -p $(@D)
+	@echo 'Making a Debian image for the tests, once.'
+	@mmdebstrap --quiet --variant=apt --format=tar $(UNWANTED) bookworm $@.new $(APT_SOURCES)
+	@mv $@.new $@
+
 # The real programs, installed on a private host. PYTEST passes arguments on, such as -k NAME.
 .PHONY: test-e2e
-test-e2e: all
+test-e2e: all $(DEBIAN_IMAGE)
 	@BUILD=$(BUILD) tests/rigs/private-host /usr/bin/python3 -B -m pytest -p no:cacheprovider \
 		-q -rs -m 'not guest' $(or $(PYTEST),tests/e2e)
 
@@ -32,7 +43,7 @@ test-e2e: all
 .PHONY: test-v2
 test-v2:
 	@packaging/install-packages build test guest
-	@$(MAKE) -s -j$$(nproc) all
+	@$(MAKE) -s -j$$(nproc) all $(DEBIAN_IMAGE)
 	@BUILD=$(BUILD) tests/rigs/guest $(or $(PYTEST),tests/e2e)
 
 CHECKED_DIRS := $(SOURCE_DIRS) tests fuzz
@@ -55,7 +66,7 @@ lint: $(TIDIED)
 .PHONY: test
 test:
 	@packaging/install-packages build test
-	@$(MAKE) -s -j$$(nproc) all lint
+	@$(MAKE) -s -j$$(nproc) all lint $(DEBIAN_IMAGE)
 	@$(MAKE) -s -j$$(nproc) test-unit
 	@$(MAKE) -s -j$$(nproc) test-fuzz
 	@$(MAKE) -s test-e2e
@@ -66,6 +77,6 @@ OWN_CGROUPS = $(if $(wildcard /sys/fs/cgroup/cgroup.controllers),,unshare --cgro
 .PHONY: bench
 bench:
 	@packaging/install-packages build bench
-	@$(MAKE) -s -j$$(nproc) all
+	@$(MAKE) -s -j$$(nproc) all $(DEBIAN_IMAGE)
 	@BUILD=$(BUILD) tests/rigs/private-host $(OWN_CGROUPS) \
 		/usr/bin/python3 -B tests/bench/main.py $(BENCH)

@@ -18,7 +18,7 @@ struct reader {
 	struct archive *archive;
 	struct decoder *decoder;
 	int spool;
-	bool is_stream, is_zip;
+	bool is_stream, is_zip, is_lax;
 
 	bool in_content;	/* Otherwise in a header, or at the end. */
 	uint64_t gap;		/* How much has been read since the last content. */
@@ -188,13 +188,23 @@ int reader_open_stream(struct job *job, int fd, struct reader **ret, struct erro
 	return reader_open(job, fd, -1, ret, err);
 }
 
+int reader_open_plain(struct job *job, int fd, bool lax, struct reader **ret, struct error *err)
+{
+	if (reader_open_stream(job, fd, ret, err) < 0)
+		return -1;
+	(*ret)->is_stream = false; /* It may have holes. */
+	(*ret)->is_lax = lax;
+	return 0;
+}
+
 /* libarchive takes a tar that stops between two entries for a whole one. */
 static int check_end(struct reader *reader, struct error *err)
 {
 	int64_t after_last = archive_filter_bytes(reader->archive, 0) -
 			     archive_read_header_position(reader->archive);
 
-	if (reader->own_error.message[0] || (!reader->is_zip && after_last < TAR_BLOCK))
+	if (reader->own_error.message[0] ||
+	    (!reader->is_zip && !reader->is_lax && after_last < TAR_BLOCK))
 		return damaged(reader, NULL, err);
 	return 0;
 }
@@ -316,6 +326,26 @@ int reader_next(struct reader *reader, struct files_entry *ret, struct error *er
 		if ((result = admit(reader, header, ret, err)) != 0)
 			break;
 	return result;
+}
+
+int reader_next_any(struct reader *reader, struct files_entry *ret,
+		    struct archive_entry **ret_header, struct error *err)
+{
+	int result = next_header(reader, ret_header, err);
+	const char *name = result > 0 ? name_of(reader, *ret_header) : NULL, *fault;
+
+	if (!name)
+		return result > 0 ? damaged(reader, "an entry has no name", err) : result;
+	*ret = describe(*ret_header, name);
+	ret->path = reader->path;
+	if (reader->is_lax && ret->kind == ENTRY_HARD_LINK)
+		ret->target += strspn(ret->target, "/");
+	fault = entry_normalise(name + (reader->is_lax ? strspn(name, "/") : 0), reader->path);
+	if (fault || (ret->kind != ENTRY_SPECIAL && (fault = vet(reader, *ret_header, ret))))
+		return fail(err, ERR_INVALID_ARGUMENT, "the entry " QUOTED " %s", name, fault);
+	reader->offset = 0;
+	reader->size = ret->size;
+	return 1;
 }
 
 int reader_piece(struct reader *reader, struct piece *ret, struct error *err)

@@ -28,4 +28,16 @@ int reader_next(struct reader *reader, struct files_entry *ret, struct error *er
 /* Likewise for the entry's content. The pieces come in order, and stay within its size. */
 int reader_piece(struct reader *reader, struct piece *ret, struct error *err) must_check;
 
+/*
+ * For an image: an uncompressed tar. One that is `lax` may lack its end mark and have absolute
+ * names, as some builders' layers do. Its caller must have another way to know that it is whole.
+ */
+int reader_open_plain(struct job *job, int fd, bool lax, struct reader **ret, struct error *err)
+	must_check;
+
+/* Like reader_next(), but counts nothing, and gives the root and special files too. */
+struct archive_entry;
+int reader_next_any(struct reader *reader, struct files_entry *ret,
+		    struct archive_entry **ret_header, struct error *err) must_check;
+
 void reader_free(struct reader *reader);
