@@ -1,8 +1,7 @@
 /* Any bytes give either printable messages, or a policy that keeps the launcher's rules. */
 #include "policy/compiler/model.h"
 #include "policy/compiler/nftables.h"
-#include "policy/file.h"
-#include "policy/rules.h"
+#include "policy/grants.h"
 #include "policy/verdict.h"
 #include "proto/frame.h"
 
@@ -10,10 +9,31 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+/* Not by the rules' own functions: what reaches a URL must not be able to leave the prefix. */
+static void check_buckets(const Template *template)
+{
+	assert(template->n_buckets <= MAX_BUCKETS);
+	for (size_t i = 0; i < template->n_buckets; i++) {
+		const Bucket *bucket = template->buckets[i];
+
+		assert(rule_name_ok(bucket->credential) && bucket->target[0] == '/');
+		assert(!strchr("-.", bucket->name[0]) && !strpbrk(bucket->name, "/:,%?#@ \\"));
+		for (const char *part = bucket->prefix; *part; part = strchr(part, '/') + 1)
+			assert(strchr(part, '/') && strspn(part, ".") < strcspn(part, "/"));
+	}
+}
+
 static void check_template(const Policy *policy, const Template *template)
 {
 	const Environment *environment = policy_find(policy, environments, template->environment);
+	Template own = *template;
+	struct error err;
 
+	own.n_mounts = 0; /* Writing to a folder takes a grant. */
+	assert(grants_check_template(policy, &(struct grants){ "root" }, &own, &err) == 0);
+	assert(environment && (environment->image[0] ? rule_name_ok(environment->image)
+						     : !environment->writable_root));
+	check_buckets(template);
 	assert(rule_name_ok(template->name) && policy_find(policy, specs, template->spec));
 	assert(environment && !rule_workdir_fault(environment->workdir, environment->home));
 	assert(template->n_mounts <= MAX_MOUNTS && template->n_skills <= MAX_SKILLS);
@@ -78,6 +98,8 @@ static void read_as_template(struct arena *arena, const uint8_t *data, size_t si
 
 	assert((template != NULL) == (source.n_problems == 0));
 	assert(!template || (rule_name_ok(template->spec) && rule_name_ok(template->environment)));
+	if (template)
+		check_buckets(template);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -318,18 +318,30 @@ def compiled():
 def test_refresh_gives_new_keys_their_defaults(root):
     gone = root.folder / "gone"
     gone.mkdir()
-    output(apply(root, marked("x", keys="retention: 0, pids: 7", top=f"skills: {{k: {gone}}}")))
+    output(apply(root, marked("x", keys="retention: 0, pids: 7",
+                              top=f"skills: {{k: {gone}}}\nnat64_prefixes: ['2001:db8::/96']")))
     gone.rmdir()
     fresh, (old, data) = compiled()[0], compiled()
     assert fresh.daemon_uid == pwd.getpwnam("cubby").pw_uid
     old.daemon_uid = old.audit_size = old.audit_retention_ms = 0
     old.specs[0].idle_timeout_ms = old.specs[0].max_transfer = 0
     data = data[sum(extent.length for extent in old.blanks[0].extents):]
-    del old.blanks[0]
+    del old.blanks[0], old.uplink.nat64[0]
     COMPILED_POLICY.write_bytes(struct.pack("<8sIIQ", b"CUBBYPOL", 1, old.ByteSize(), len(data))
                                 + old.SerializeToString() + data)
     assert root.cubby("policy", "refresh").stderr == ""
     assert compiled()[0] == fresh
+
+
+def test_apply_names_the_images_that_are_missing(root):
+    (STATE / "images/names").mkdir(parents=True, exist_ok=True)
+    (STATE / "images/names/present").touch()
+    text = "version: 1\nenvironments: {a: {image: present}, b: {image: absent}, c: {image: host}}"
+    assert check(root, text).stderr == ""
+    result = apply(root, text)
+    assert result.returncode == 0
+    assert result.stderr == ("cubby: the environment b needs the image absent, which is not "
+                             "imported yet; run `cubby image import absent SRC`\n")
 
 
 def test_a_template_is_compiled_alone(outsider):
@@ -338,7 +350,10 @@ def test_a_template_is_compiled_alone(outsider):
     packed = output(pack("spec: any\nenvironment: e\nmounts: [{folder: f, target: /data}]"))
     assert messages()["Template"].FromString(packed) == messages()["Template"](
         name="mine", spec="any", environment="e", mounts=[{"folder": "f", "target": "/data"}])
+    bucket = "spec: s\nenvironment: e\nmounts: [{credential: c, bucket: b, target: /b, prefix: %s}]"
+    assert messages()["Template"].FromString(output(pack(bucket % "/p"))).buckets[0].prefix == "p/"
     for result, words in [
+            (pack(bucket % "../p"), b"-:3:57: the prefix '../p' must be folders"),
             (pack("spec: ../s\nenvironment: e"), b"-:1:7: 'spec' must be a name"),
             (pack("spec: s\nenvironment: e\nmemory: 1GiB"), b"-:3:1: unknown key 'memory'"),
             (pack("[a]"), b"-:1:1: the template must be a map"),

@@ -69,8 +69,8 @@ static int abilities_with(confinement *confine, bool second_folder)
 		pid_t self = getpid();
 		struct error err;
 
-		if ((confine == confine_to_workspace && geteuid() != 0 &&
-		     unshare(CLONE_NEWUSER) < 0) ||
+		if (((confine == confine_to_workspace || confine == confine_to_copy) &&
+		     geteuid() != 0 && unshare(CLONE_NEWUSER) < 0) ||
 		    (confine && confine(&folders, &err) < 0))
 			_exit(0);
 		/* Not _exit(): the sanitizer's version makes calls of its own. */
@@ -111,6 +111,17 @@ static void the_worker_cannot_climb_out_of_its_other_folders(void **state)
 	assert_int_equal(abilities_with(confine_to_workspace, true), READ_INSIDE | WRITE_INSIDE);
 }
 
+/* These folders are on no volume of their own. Any mode may be set, which counts as running code.
+ */
+static void the_copier_reaches_only_its_folders(void **state)
+{
+	int unguarded = has_landlock() ? 0 : READ_OUTSIDE | WRITE_OUTSIDE;
+
+	(void)state;
+	assert_int_equal(abilities_with(confine_to_copy, true),
+			 READ_INSIDE | WRITE_INSIDE | RUN_CODE | unguarded);
+}
+
 static void on_the_host_it_reaches_only_its_folder(void **state)
 {
 	int unguarded = has_landlock() ? 0 : WRITE_INSIDE | READ_OUTSIDE | WRITE_OUTSIDE;
@@ -127,6 +138,7 @@ int main(void)
 		scratch_test(unconfined_it_can_do_everything),
 		scratch_test(the_worker_reaches_only_its_workspace),
 		scratch_test(the_worker_cannot_climb_out_of_its_other_folders),
+		scratch_test(the_copier_reaches_only_its_folders),
 		scratch_test(on_the_host_it_reaches_only_its_folder),
 	};
 

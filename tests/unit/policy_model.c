@@ -24,6 +24,7 @@
 	"{version: 1, specs: {s: {}}, environments: {e: {workdir: /work/space}}, " \
 	"host_folders: {f: /usr/share}, skills: {k: /usr/share}, "
 #define TEMPLATE(keys) DEFINED "templates: {t: {spec: s, environment: e,\n" keys "}}}"
+#define BUCKET(keys) DEFINED "templates: {t: {spec: s, environment: e, mounts: [{\n" keys "}]}}}"
 #define TENANT(keys) DEFINED "tenants: {a: {\n" keys "}}}"
 
 static struct arena arena;
@@ -204,6 +205,106 @@ static void template_values(void **state)
 	assert_string_equal(template->mounts[0]->folder, "f");
 	assert_string_equal(template->mounts[0]->target, "/data");
 	assert_false(template->mounts[0]->writable);
+}
+
+static void images(void **state)
+{
+	const Environment *imported =
+		accepted(ENVIRONMENT("image: debian-12.5, writable_root: yes"))->environments[0];
+	const Environment *host = accepted(ENVIRONMENT("image: host"))->environments[0];
+
+	(void)state;
+	assert_string_equal(imported->image, "debian-12.5");
+	assert_string_equal(host->image, "");
+	assert_true(imported->writable_root && !host->writable_root);
+	refused(ENVIRONMENT("writable_root: true"), "2:16:", "needs an imported image");
+	refused(ENVIRONMENT("writable_root: true, image: host"),
+		"2:16:", "needs an imported image");
+	refused(ENVIRONMENT("image: ../ids/x, writable_root: true"), "2:8:", "cubby image import");
+}
+
+static void bucket_values(void **state)
+{
+	static const char *const prefixes[][2] = {
+		{ "''", "" },	     { "/", "" },	  { "2026", "2026/" },
+		{ "/a/b/", "a/b/" }, { "1.10", "1.10/" }, { "2026-01-02", "2026-01-02/" },
+	};
+	const Template *template =
+		accepted(TEMPLATE("mounts: [{credential: c, bucket: one, target: /work/space/a/}, "
+				  "{folder: f, target: /f}, "
+				  "{credential: d, bucket: two, target: /b, writable: true}]"))
+			->templates[0];
+	const Bucket *first = template->buckets[0];
+
+	(void)state;
+	assert_true(template->n_buckets == 2 && template->n_mounts == 1);
+	assert_string_equal(template->mounts[0]->target, "/f");
+	assert_string_equal(first->credential, "c");
+	assert_string_equal(first->name, "one");
+	assert_string_equal(first->prefix, "");
+	assert_string_equal(first->target, "/work/space/a");
+	assert_true(!first->writable && template->buckets[1]->writable);
+	for (size_t i = 0; i < ARRAY_LEN(prefixes); i++) {
+		const Policy *policy = accepted(arena_printf(
+			&arena, BUCKET("credential: c, bucket: b, target: /b, prefix: %s"),
+			prefixes[i][0]));
+
+		assert_string_equal(policy->templates[0]->buckets[0]->prefix, prefixes[i][1]);
+	}
+}
+
+static void bucket_mistakes(void **state)
+{
+	static const char *const rows[][3] = {
+		{ BUCKET("bucket: b, target: /b"), "1:", "'credential' is missing" },
+		{ BUCKET("credential: c, target: /b"), "1:", "'bucket' is missing" },
+		{ BUCKET("target: /b"), "1:", "or 'credential' and 'bucket'" },
+		{ BUCKET("prefix: p, folder: f, target: /b"), "2:9:", "keep one kind" },
+		{ BUCKET("bucket: b/p, credential: c, target: /b"), "2:9:", "under 'prefix'" },
+		{ BUCKET("bucket: 's3://b', credential: c, target: /b"), "2:9:", "--endpoint" },
+		{ BUCKET("bucket: 'http://k:SECRET@h/b', credential: c, target: /b"),
+		  "2:9:", "URL" },
+		{ BUCKET("bucket: -b, credential: c, target: /b"), "2:9:", "starting with" },
+		{ BUCKET("credential: 'k:SECRET', bucket: b, target: /b"),
+		  "2:13:", "credential add" },
+		{ BUCKET("prefix: //a, bucket: b, credential: c, target: /b"), "2:9:", "'//'" },
+		{ BUCKET("prefix: a/.., bucket: b, credential: c, target: /b"), "2:9:", "'..'" },
+		{ BUCKET("prefix: ., bucket: b, credential: c, target: /b"), "2:9:", "'.'" },
+		{ BUCKET("prefix: \"\\t\", bucket: b, credential: c, target: /b"),
+		  "2:9:", "control" },
+		{ BUCKET("target: /usr/b, bucket: b, credential: c"), "2:9:", "reserved" },
+		{ BUCKET("target: /work/space, bucket: b, credential: c"),
+		  "2:9:", "no bucket can" },
+		{ BUCKET("target: /home/sandbox, bucket: b, credential: c"),
+		  "2:9:", "no bucket can" },
+		{ BUCKET("bucket: b, credential: c, target: /a/b},\n{target: /a, folder: f"),
+		  "3:10:", "overlaps" },
+		{ BUCKET("folder: f, target: /a},\n{target: /a, bucket: b, credential: c"),
+		  "3:10:", "overlaps" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		refused(rows[i][0], rows[i][1], rows[i][2]);
+		assert_null(strstr(messages, "SECRET"));
+	}
+}
+
+static void fetch_values(void **state)
+{
+	const Uplink *uplink =
+		accepted(
+			TOP("fetch_cidrs: [10.0.5.0/24, 127.0.0.1, '::1'], nat64_prefixes: ['2001:db8::/96']"))
+			->uplink;
+
+	(void)state;
+	assert_true(uplink->n_fetch_cidrs == 3 && uplink->n_nat64 == 1);
+	assert_int_equal(uplink->fetch_cidrs[0]->prefix, IPV4_PREFIX + 24);
+	assert_memory_equal(uplink->fetch_cidrs[0]->address.data + 10, "\xff\xff\x0a\0\5\0", 6);
+	refused(TOP("fetch_cidrs: [store.example.com]"), "2:15:", "must be an address");
+	refused(TOP("fetch_cidrs: [10.0.5.1/24]"), "2:15:", "10.0.5.0/24");
+	refused(arena_printf(&arena, TOP("fetch_cidrs: [%s]"), repeat("'fd00::#',", 257)),
+		"2:", "at most 256");
 }
 
 static void channel_values(void **state)
@@ -461,6 +562,7 @@ static void lists_are_bounded(void **state)
 		{ "read_only", "d#,", 64 },
 		{ "file_rules", "{path: p#, allow: []},", MAX_FILE_RULES },
 		{ "mounts", "{folder: f, target: /m#},", MAX_MOUNTS },
+		{ "mounts", "{credential: c, bucket: b, target: /m#},", MAX_BUCKETS },
 		{ "skills", "k#,", MAX_SKILLS },
 	};
 
@@ -775,6 +877,10 @@ int main(void)
 		cmocka_unit_test(lifetimes_give_way),
 		cmocka_unit_test(users_and_homes),
 		cmocka_unit_test(template_values),
+		cmocka_unit_test(images),
+		cmocka_unit_test(bucket_values),
+		cmocka_unit_test(bucket_mistakes),
+		cmocka_unit_test(fetch_values),
 		cmocka_unit_test(channel_values),
 		cmocka_unit_test(tenant_values),
 		cmocka_unit_test(folders_are_resolved),

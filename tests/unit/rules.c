@@ -69,6 +69,43 @@ static bool target_ok(const char *path)
 				  &(Environment){ .home = "/home/me", .workdir = "/work/space" });
 }
 
+static bool bucket_target_ok(const char *path)
+{
+	return !rule_bucket_target_fault(
+		path, &(Environment){ .home = "/home/me", .workdir = "/work/space" });
+}
+
+static bool bucket_name_ok(const char *name)
+{
+	return !rule_bucket_name_fault(name);
+}
+
+static bool prefix_ok(const char *prefix)
+{
+	return !rule_bucket_prefix_fault(prefix);
+}
+
+static void buckets(void **state)
+{
+	char longest[PREFIX_MAX_LENGTH + 2] = "";
+
+	(void)state;
+	expect(bucket_target_ok, true, TEXTS("/data", "/work/space/in", "/home/me/in", "/tmp/in"));
+	expect(bucket_target_ok, false,
+	       TEXTS("/work/space", "/home/me", "/work", "/tmp", "/etc/b"));
+	expect(bucket_name_ok, true, TEXTS("reports", "1.example.com", "Old_Style-9"));
+	expect(bucket_name_ok, false,
+	       TEXTS("", "..", "-o", "_a", "a,b", "a:b", "a/b", "a%2fb", "a?b", "a b", "s3://a"));
+	expect(prefix_ok, true, TEXTS("", "a/", "a/b/", ".a/b./", "-a/", "day=1, 10:30/é%?#/"));
+	expect(prefix_ok, false,
+	       TEXTS("a", "/", "/a/", "a//", "./", "a/./", "../", "a/../b/", "a..b/", "a\\b/",
+		     "a\n/", "a\x7f/"));
+	memset(longest, 'a', PREFIX_MAX_LENGTH + 1);
+	longest[PREFIX_MAX_LENGTH] = '/';
+	assert_true(prefix_ok(longest + 1));
+	assert_false(prefix_ok(longest));
+}
+
 static void places(void **state)
 {
 	const char *const *good = TEXTS("/data", "/home/me", "/home/me/x", "/home/other", "/tmp/x",
@@ -158,6 +195,7 @@ int main(void)
 		cmocka_unit_test(relative_paths),
 		cmocka_unit_test(within_compares_whole_names),
 		cmocka_unit_test(places),
+		cmocka_unit_test(buckets),
 		cmocka_unit_test(what_runs_unasked),
 		cmocka_unit_test(unasked_wherever_it_lies),
 	};
