@@ -110,7 +110,7 @@ def under_way(member, world):
 @pytest.mark.parametrize("name", ["b.tar", "b.tar.gz", "b.tar.zst", "b.tar.xz", "b.tar.bz2",
                                   "b.zip"])
 def test_every_format_is_told_by_its_content(member, web, name):
-    data = os.urandom(1 << 10) * 3000
+    data = os.urandom(1500000)  # More than the pipe holds.
     member.write({"in/data": data, "in/left.out": ""})
     output(member.host("bsdtar", "-caf", name, "-C", "in", "."))
     (web.files / "download").write_bytes((member.folder / name).read_bytes())
