@@ -31,7 +31,7 @@ static void list_commands(FILE *out, const char *group)
 	for (const struct cli_command *command = cli_commands; command->name; command++)
 		if (!group || belongs_to(command, group))
 			(void)fprintf(out, "  %-17s %s\n", command->name, command->summary);
-	for (size_t i = 1; !group && i < ARRAY_LEN(programs); i++)
+	for (size_t i = 0; !group && i < ARRAY_LEN(programs); i++)
 		(void)fprintf(out, "  %-17s %s\n", programs[i].name, programs[i].summary);
 	(void)fputs("\n`cubby COMMAND --help` says more. `cubby --version` gives the version.\n",
 		    out);
