@@ -189,8 +189,7 @@ void network_read(struct reading *reading)
 	}
 }
 
-/* The prefixes were once kept only in networks' rules. Without them a fetch could pass the gateway.
- */
+/* An older uplink lacks the prefixes, behind which a fetch could then reach private addresses. */
 void network_upgrade(struct reading *reading)
 {
 	Policy *policy = reading->policy;

@@ -127,8 +127,7 @@ static int commit(const struct job *job, const struct root *workspace, int stage
 	if (renameat(workspace->staging, PARTIAL, workspace->staging, WHOLE) == 0 &&
 	    move_all(stage, workspace->fd, false) == 0 && move_all(stage, workspace->fd, true) == 0)
 		return 0;
-	/* Names take room too. No command has run, so all that has no twin came from the archive.
-	 */
+	/* Names take room too. No command has run, so what has no twin is the archive's. */
 	entry_error_set(err, "move the files into", ".");
 	(void)move_all(workspace->fd, stage, false);
 	(void)renameat(workspace->staging, WHOLE, workspace->staging, PARTIAL);

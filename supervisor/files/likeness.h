@@ -12,8 +12,7 @@ struct likeness {
 /* Copies a regular file's bytes; and then, as for a folder, owner, attributes, mode and times. */
 int likeness_finish(const struct likeness *likeness, struct error *err) must_check;
 
-/* Makes a symbolic link or a special file, whole. Here `from` and `to` are the folders of its name.
- */
+/* Makes a symbolic link or a special file, whole. Here `from` and `to` are its folders. */
 int likeness_make_special(const struct likeness *likeness, struct error *err) must_check;
 
 /* Like entry_fail(). */

@@ -12,8 +12,7 @@ struct root {
 	int fd; /* -1 if it only hides what is beneath it. */
 	bool writable, on_host;
 	bool archives_only; /* The workspace, if file_roots leaves it out. */
-	int staging; /* A folder that no command sees, from which files can be renamed here; or -1.
-		      */
+	int staging;	    /* Out of commands' sight, on the same mount; or -1. */
 };
 
 struct roots {
