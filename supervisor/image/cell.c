@@ -23,14 +23,14 @@
 #define TICK_MS 200
 #define ANSWER_MS 60000 /* For the rest of one that has begun. */
 
-static int namespace = -1;
+static int userns = -1;
 static volatile sig_atomic_t interruption;
 
 /* Each role has the calls up to one of the marks. As in the files worker, openat is missing. */
 static const struct allowed_call calls[] = {
 	{ SCMP_SYS(lseek) },
 	{ SCMP_SYS(sendmsg) },
-	{ SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWNS | CLONE_NEWNET, CLONE_THREAD },
+	{ SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD },
 	{ SCMP_SYS(futex) },
 	{ SCMP_SYS(rseq) },
 	{ SCMP_SYS(getcpu) },
@@ -123,8 +123,8 @@ static int make_namespace(void)
 	dir = open(path, O_PATH | O_CLOEXEC);
 	if (dir >= 0 && fs_write_text(dir, "uid_map", "0 %u %u", CELL_FIRST_ID, IMAGE_IDS) == 0 &&
 	    fs_write_text(dir, "gid_map", "0 %u %u", CELL_FIRST_ID, IMAGE_IDS) == 0)
-	namespace = openat(dir, "ns/user", O_RDONLY | O_CLOEXEC);
-	return waitpid(child, NULL, 0) < 0 ? -1 : namespace;
+		userns = openat(dir, "ns/user", O_RDONLY | O_CLOEXEC);
+	return waitpid(child, NULL, 0) < 0 ? -1 : userns;
 }
 
 /* A writer holds several descriptors for each layer, and the usual soft limit is 1024. */
@@ -156,7 +156,7 @@ int cell_mount(int folder, enum cell_role role)
 			    (role == CELL_WRITER ? 0 : MOUNT_ATTR_RDONLY) |
 			    (roles[role].mapped ? MOUNT_ATTR_IDMAP : 0),
 		.propagation = MS_PRIVATE,
-		.userns_fd = roles[role].mapped ? (uint64_t) namespace : 0,
+		.userns_fd = roles[role].mapped ? (uint64_t)userns : 0,
 	};
 
 	if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &attributes, sizeof attributes) < 0)
@@ -215,7 +215,7 @@ static int confine(const struct cell_task *task, int channel, struct error *err)
 	(void)umask(0);
 	(void)sigfillset(&all);
 	if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || apply_limits() < 0 ||
-	    fchdir(task->root) < 0 || (role->mapped && setns(namespace, CLONE_NEWUSER) < 0) ||
+	    fchdir(task->root) < 0 || (role->mapped && setns(userns, CLONE_NEWUSER) < 0) ||
 	    close_others(task, channel) < 0 ||
 	    prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0) < 0 ||
 	    process_become(role->mapped ? 0 : CELL_READER_ID) < 0 || chroot(".") < 0 ||

@@ -9,8 +9,9 @@
 
 #define IMAGE_VERSION 1
 #define IMAGE_IDS 65536
-#define IMAGE_MAX_GIB 128 /* Of a download, of an archive's content, and of all layers together. \
-			   */
+#define IMAGE_MAX_GIB                                                              \
+	128 /* Of a download, of an archive's content, and of all layers together. \
+	     */
 #define IMAGE_MAX_SIZE (IMAGE_MAX_GIB * GIB)
 #define IMAGE_MAX_ENTRIES 2000000    /* In one layer. */
 #define IMAGE_MAX_TEXT (256 * KIB)   /* Of each of Env, /etc/passwd and /etc/group. */

@@ -13,8 +13,6 @@
 
 #include <stdio.h>
 
-#define DIGEST_OF_NOTHING SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-
 struct import {
 	const struct shelf *shelf;
 	struct draft draft;
@@ -36,30 +34,26 @@ static int make_folder(struct import *import, char **ret_name, struct error *err
 	return fd;
 }
 
-static int push(struct import *import, int folder, const Layer *layer, struct error *err)
-{
-	int mount = cell_mount(folder, CELL_READER);
-
-	if (mount < 0)
-		return fail(err, ERR_UNAVAILABLE, "cannot mount a layer: %m");
-	import->stack.roots[import->stack.count++] = mount;
-	import->size += layer->size;
-	return 0;
-}
-
-/* Fills in the layer, but for its digest, and puts it on the stack. */
+/* Puts a layer on the stack. Of a new one it fills in the folder and the size. */
 static int unpack(struct import *import, struct pipeline *pipeline, Layer *layer, struct error *err)
 {
-	auto_close int folder = make_folder(import, &layer->folder, err);
+	struct stack *stack = &import->stack;
+	auto_close int made = -1;
 
-	pipeline->lower = &import->stack;
-	pipeline->folder = folder;
+	pipeline->lower = stack;
 	pipeline->max_size = IMAGE_MAX_SIZE - import->size;
-	if (folder < 0 ||
-	    (!streq(layer->digest, DIGEST_OF_NOTHING) && pipeline_run(pipeline, err) < 0))
+	pipeline->is_stored = (size_t)stack->count < import->draft.n_shared;
+	pipeline->folder = pipeline->is_stored ? import->draft.shared[stack->count]
+					       : (made = make_folder(import, &layer->folder, err));
+	if (pipeline->folder < 0 || pipeline_run(pipeline, err) < 0)
 		return -1;
-	layer->size = pipeline->size;
-	return push(import, folder, layer, err);
+	if (!pipeline->is_stored)
+		layer->size = pipeline->size;
+	import->size += layer->size;
+	stack->roots[stack->count] = cell_mount(pipeline->folder, CELL_READER);
+	if (stack->roots[stack->count++] < 0)
+		return fail(err, ERR_UNAVAILABLE, "cannot mount a layer: %m");
+	return 0;
 }
 
 static int add_layer(struct import *import, size_t index, uint64_t done, uint64_t total,
@@ -74,7 +68,6 @@ static int add_layer(struct import *import, size_t index, uint64_t done, uint64_
 		.lax = true,
 		.done = done,
 		.total = total,
-		.digest = DIGEST_OF_NOTHING,
 	};
 
 	if (unpack(import, &pipeline, layer, err) < 0)
@@ -88,27 +81,20 @@ static int add_layer(struct import *import, size_t index, uint64_t done, uint64_
 
 static int add_layers(struct import *import, struct error *err)
 {
-	struct draft *draft = &import->draft;
-	const char **blobs = import->blobs.digests;
-	Layer **layers = draft->image.layers;
+	const struct blobs *blobs = &import->blobs;
 	uint64_t done = 0, total = 0;
 
-	if (shelf_share(import->shelf, draft, err) < 0)
+	if (shelf_share(import->shelf, &import->draft, err) < 0)
 		return -1;
-	for (size_t i = 0; i < draft->n_shared; i++)
-		if (push(import, draft->shared[i], layers[i], err) < 0)
-			return -1;
-	for (size_t i = draft->n_shared; i < draft->image.n_layers; i++)
-		total += layers[i]->size;
+	for (size_t i = 0; i < blobs->count; i++)
+		total += blobs->sizes[i];
 	progress_begin("Unpacking");
-	for (size_t i = draft->n_shared; i < draft->image.n_layers; i++) {
-		uint64_t of_blob = layers[i]->size;
-
+	for (size_t i = 0; i < blobs->count; done += blobs->sizes[i++])
 		if (add_layer(import, i, done, total, err) < 0)
 			return fail(err, err->code, "layer %zu (%s): %s", i + 1,
-				    blobs[i][0] ? blobs[i] : layers[i]->digest, err->message);
-		done += of_blob;
-	}
+				    blobs->digests[i][0] ? blobs->digests[i]
+							 : import->draft.image.layers[i]->digest,
+				    err->message);
 	return 0;
 }
 
@@ -197,6 +183,7 @@ static int check_and_publish(struct import *import, struct error *err)
 {
 	struct draft *draft = &import->draft;
 
+	blobs_done(&import->blobs); /* An open file could not be thrown away before the sync. */
 	if (import->size == 0)
 		return fail(err, ERR_INVALID_ARGUMENT, "it holds no files");
 	if (image_survey_layers(&import->stack, !import->blobs.names_architecture, draft, err) < 0)

@@ -299,6 +299,17 @@ static void take_owner(struct unpacker *unpacker, struct item *item, struct arch
 		item->uid != archive_entry_uid(header) || item->gid != archive_entry_gid(header);
 }
 
+/* The reader's own words would offer a zip. A layer may have no bytes at all. */
+static int judge_start(const struct job *job, bool lax, struct error *err)
+{
+	if (err->code != ERR_INVALID_ARGUMENT)
+		return -1;
+	if (lax && job->done == 0)
+		return 0;
+	return fail(err, ERR_INVALID_ARGUMENT,
+		    "it is not a tar (plain, gzip, zstd, xz or bzip2), or it is damaged");
+}
+
 static int apply_all(struct unpacker *unpacker, int tar, bool lax, struct error *err)
 {
 	struct archive_entry *header;
@@ -307,10 +318,7 @@ static int apply_all(struct unpacker *unpacker, int tar, bool lax, struct error 
 	int result;
 
 	if (reader_open_plain(unpacker->job, tar, lax, &reader, err) < 0)
-		return err->code != ERR_INVALID_ARGUMENT
-			       ? -1
-			       : fail(err, ERR_INVALID_ARGUMENT,
-				      "it is not a tar (plain, gzip, zstd, xz or bzip2), or it is damaged");
+		return judge_start(unpacker->job, lax, err);
 	while ((result = reader_next_any(reader, &item.entry, &header, err)) > 0) {
 		take_owner(unpacker, &item, header);
 		unpacker->job->entries++;

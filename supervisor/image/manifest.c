@@ -355,11 +355,11 @@ int manifest_read(struct job *job, int folder, struct manifest *manifest, struct
 	 * system. */
 	if (has(&reading, "bin") || has(&reading, "usr") || has(&reading, "etc"))
 		return 0;
-	if (has(&reading, "oci-layout") || has(&reading, "index.json") || has(&reading, "blobs"))
+	if (has(&reading, "oci-layout") || has(&reading, "index.json"))
 		return read_layout(&reading, err);
 	if (has(&reading, "manifest.json") || has(&reading, "repositories"))
 		return read_saved(&reading, err);
-	return 0;
+	return has(&reading, "blobs") ? read_layout(&reading, err) : 0;
 }
 
 void manifest_done(struct manifest *manifest)

@@ -98,7 +98,7 @@ static int take_in(struct flow *flow, struct error *err)
 	if (n == 0)
 		close_owned(&flow->in);
 	flow->start = 0;
-	flow->end = (size_t)n;
+	flow->end = flow->pipeline->is_stored ? 0 : (size_t)n;
 	flow->passed += (size_t)n;
 	gcry_md_write(flow->digest.state, flow->buffer, (size_t)n);
 	return flow->passed <= IMAGE_MAX_SIZE
@@ -168,19 +168,21 @@ int pipeline_run(struct pipeline *pipeline, struct error *err)
 	};
 
 	if ((flow.mounts[0] = cell_mount(pipeline->folder, CELL_DECODER)) < 0 ||
-	    (flow.mounts[1] = cell_mount(pipeline->folder, CELL_WRITER)) < 0)
+	    (!pipeline->is_stored &&
+	     (flow.mounts[1] = cell_mount(pipeline->folder, CELL_WRITER)) < 0))
 		return fail(err, ERR_UNAVAILABLE,
 			    "cannot make an idmapped mount of Cubby's state folder: %m; keep that "
 			    "on ext4, XFS or btrfs");
 	if (file_digest_start(&flow.digest, NULL, 0, err) < 0 || start_feeder(&flow, err) < 0 ||
-	    start_writer(&flow, err) < 0)
+	    (!pipeline->is_stored && start_writer(&flow, err) < 0))
 		return -1;
 	close_owned(&flow.far);
-	while (!flow.writer.result)
+	while (pipeline->is_stored ? !is_fed(&flow) : !flow.writer.result)
 		if (turn(&flow, err) < 0)
 			return -1;
 	if (!is_fed(&flow))
 		return fail(err, ERR_INTERNAL, "the unpacking ended before the tar did");
-	pipeline->size = MIN(flow.writer.result->done->size, pipeline->max_size);
+	if (flow.writer.result)
+		pipeline->size = MIN(flow.writer.result->done->size, pipeline->max_size);
 	return digest_as_text(&flow.digest, pipeline->digest, err);
 }

@@ -13,7 +13,8 @@ struct pipeline {
 	const char *blob; /* The digest that the file must have, or "". */
 	bool lax;	  /* As for reader_open_plain(). */
 	const struct stack *lower;
-	int folder; /* The new layer, empty. */
+	int folder;	/* The new layer, empty. */
+	bool is_stored; /* The folder has it already, so it is only hashed. */
 	uint64_t max_size;
 	uint64_t done, total; /* Progress before this tar, and for all; or zeroes. */
 

@@ -92,16 +92,17 @@ static int make_home(int layout, struct arena *arena)
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
 	    mount("tmpfs", HOME, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC,
 		  arena_printf(arena, "size=64m,mode=700,uid=%u", CELL_SKOPEO_ID)) < 0 ||
-	    chdir(HOME) < 0 || (home = open(".", O_PATH | O_CLOEXEC)) < 0)
+	    (home = open(HOME, O_PATH | O_CLOEXEC)) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_LEN(folders); i++)
-		if (mkdir(folders[i], 0700) < 0 ||
-		    chown(folders[i], CELL_SKOPEO_ID, CELL_SKOPEO_ID) < 0)
+		if (mkdirat(home, folders[i], 0700) < 0 ||
+		    fchownat(home, folders[i], CELL_SKOPEO_ID, CELL_SKOPEO_ID, 0) < 0)
 			return -1;
 	for (size_t i = 0; i < ARRAY_LEN(settings); i++)
 		if (copy_setting(home, &settings[i], arena) < 0)
 			return -1;
-	return move_mount(layout, "", AT_FDCWD, LAYOUT, MOVE_MOUNT_F_EMPTY_PATH);
+	return fchdir(home) < 0 ? -1
+				: move_mount(layout, "", AT_FDCWD, LAYOUT, MOVE_MOUNT_F_EMPTY_PATH);
 }
 
 static int set_variables(void)
@@ -132,7 +133,7 @@ static _Noreturn void exec_skopeo(const char *reference, int layout, const int e
 		"--remove-signatures", /* Once they are checked. A layout cannot hold them. */
 		"--dest-oci-accept-uncompressed-layers",
 		arena_printf(&arena, "%s%s", scheme, reference),
-		"oci:" LAYOUT,
+		("oci:" LAYOUT),
 		NULL
 	};
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -182,12 +183,14 @@ static bool listen_to(int channel, char *said, size_t size)
 	return true;
 }
 
-static int watch(int channel, int layout, char *said, size_t size, struct error *err)
+/* Returns once it has ended, and said all. */
+static int watch(struct cell *skopeo, int layout, char *said, size_t size, struct error *err)
 {
 	int64_t deadline = 0;
 
 	for (uint64_t before = UINT64_MAX;;) {
-		struct pollfd event = { channel, POLLIN };
+		struct pollfd event = { skopeo->channel < 0 ? skopeo->fd : skopeo->channel,
+					POLLIN };
 		uint64_t done = size_of_files(layout, ".") + size_of_files(layout, "blobs/sha256");
 
 		if (done != before)
@@ -202,8 +205,10 @@ static int watch(int channel, int layout, char *said, size_t size, struct error 
 				    "the registry sent nothing for %d minutes", STALL_MINUTES);
 		if (cell_poll(&event, 1, err) < 0)
 			return -1;
-		if (event.revents && !listen_to(channel, said, size))
+		if (event.revents && skopeo->channel < 0)
 			return 0;
+		if (event.revents && !listen_to(skopeo->channel, said, size))
+			close_owned(&skopeo->channel);
 	}
 }
 
@@ -235,13 +240,13 @@ int pull_image(const char *reference, int folder, struct error *err)
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot prepare for skopeo: %m");
 	skopeo.channel = ends[0];
-	skopeo.pid = process_clone(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC, -1, NULL);
+	skopeo.pid = process_clone(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC, -1, &skopeo.fd);
 	if (skopeo.pid == 0)
 		exec_skopeo(reference, layout, ends);
 	close_owned(&ends[1]);
 	if (skopeo.pid < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot start skopeo: %m");
-	if (watch(skopeo.channel, folder, said, sizeof said, err) < 0)
+	if (watch(&skopeo, folder, said, sizeof said, err) < 0)
 		return -1;
 	if (waitpid(skopeo.pid, &status, 0) < 0)
 		return fail(err, ERR_INTERNAL, "cannot wait for skopeo: %m");

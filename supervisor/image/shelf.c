@@ -120,24 +120,26 @@ int shelf_share(const struct shelf *shelf, struct draft *draft, struct error *er
 	return lock < 0 ? -1 : share(shelf, draft, err);
 }
 
-static int store_id(const struct shelf *shelf, const struct draft *draft)
+/* What is left, such as a download, goes now, so that it need never reach the disk. */
+static int store_layers(const struct shelf *shelf, const struct draft *draft)
 {
-	auto_close int fd =
-		fs_open_beneath(draft->folder, STAGED, O_WRONLY | O_CREAT | O_EXCL, 0600);
-	const Image *image = &draft->image;
-
-	if (fd < 0 || frame_write_file(fd, &image->base) < 0)
-		return -1;
-	for (size_t i = draft->n_shared; i < image->n_layers; i++) {
-		const char *name = image->layers[i]->folder;
+	for (size_t i = draft->n_shared; i < draft->image.n_layers; i++) {
+		const char *name = draft->image.layers[i]->folder;
 
 		if (renameat2(draft->folder, name, shelf->layers, name, RENAME_NOREPLACE) < 0)
 			return -1;
 	}
-	/* The draft's folder was opened before any layer was written, so this hears of every error.
-	 */
-	if (syncfs(draft->folder) < 0 ||
-	    linkat(draft->folder, STAGED, shelf->ids, image->id, 0) < 0)
+	return shelf_empty_folder(draft->folder);
+}
+
+/* The draft's folder was opened before any layer was written, so its sync hears of every error. */
+static int store_id(const struct shelf *shelf, const struct draft *draft)
+{
+	auto_close int fd =
+		fs_open_beneath(draft->folder, STAGED, O_WRONLY | O_CREAT | O_EXCL, 0600);
+
+	if (fd < 0 || frame_write_file(fd, &draft->image.base) < 0 || syncfs(draft->folder) < 0 ||
+	    linkat(draft->folder, STAGED, shelf->ids, draft->image.id, 0) < 0)
 		return -1;
 	return fsync(shelf->ids);
 }
@@ -166,7 +168,7 @@ int shelf_publish(const struct shelf *shelf, struct draft *draft, struct error *
 	if (lock < 0 || share(shelf, draft, err) < 0)
 		return -1;
 	draft->image.created_ns = clock_ns(CLOCK_REALTIME);
-	if (store_id(shelf, draft) < 0)
+	if (store_layers(shelf, draft) < 0 || store_id(shelf, draft) < 0)
 		return fail_to_store(err, "store the image");
 	return move_name(shelf, draft, err) < 0 ? -1 : sync_names(shelf, err);
 }

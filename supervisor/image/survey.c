@@ -120,7 +120,8 @@ int image_survey_source(int mount, enum cell_role role, struct draft *draft, str
 	for (size_t i = 0; i < blobs->count; i++) {
 		const Layer *layer = survey->image->layers[i];
 
-		draft_add_layer(draft, layer->digest)->size = layer->size;
+		(void)draft_add_layer(draft, layer->digest);
+		blobs->sizes[i] = layer->size;
 		blobs->digests[i] = keep(draft, survey->blobs[i]);
 	}
 	for (size_t i = 0; i < survey->image->n_variables; i++)

@@ -11,13 +11,14 @@ struct blobs {
 	size_t count; /* 0 for a root filesystem. */
 	int fds[MAX_LAYERS];
 	const char *digests[MAX_LAYERS]; /* Each may be "". */
+	uint64_t sizes[MAX_LAYERS];
 	bool names_architecture;
 };
 
 void blobs_done(struct blobs *blobs);
 #define auto_blobs __attribute__((cleanup(blobs_done)))
 
-/* What is in a folder from cell_mount()? Gives the draft its layers, with the sizes of their files.
+/* What is in a folder from cell_mount()? Gives the draft its layers.
  */
 int image_survey_source(int mount, enum cell_role role, struct draft *draft, struct blobs *blobs,
 			struct error *err) must_check;

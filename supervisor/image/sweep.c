@@ -34,16 +34,15 @@ static int dissolve(int top, const char *name, uint64_t *serial)
 	return errno ? -1 : unlinkat(top, name, AT_REMOVEDIR);
 }
 
-/* By descriptor, through no link, and two levels at a time, however deep the tree is. */
-static int remove_tree(int above, const char *name, int top)
+int shelf_empty_folder(int top)
 {
 	uint64_t serial = 0;
 
-	while (unlinkat(above, name, AT_REMOVEDIR) < 0) {
-		auto_closedir DIR *list = errno == ENOTEMPTY ? fs_list(top) : NULL;
+	for (bool again = true; again;) {
+		auto_closedir DIR *list = fs_list(top);
 		const struct dirent *found;
 
-		while (list && (found = fs_next(list)))
+		for (again = false; list && (found = fs_next(list)); again = true)
 			if (unlinkat(top, found->d_name, 0) < 0 &&
 			    (errno != EISDIR || dissolve(top, found->d_name, &serial) < 0))
 				return -1;
@@ -80,7 +79,7 @@ static int remove_folders(int dir, const struct catalog *catalog, struct error *
 			continue;
 		fd = fs_open_beneath(dir, found->d_name, O_RDONLY | O_DIRECTORY, 0);
 		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 &&
-		    remove_tree(dir, found->d_name, fd) < 0)
+		    (shelf_empty_folder(fd) < 0 || unlinkat(dir, found->d_name, AT_REMOVEDIR) < 0))
 			break;
 	}
 	return errno ? fail(err, ERR_UNAVAILABLE, "%m") : 0;

@@ -4,6 +4,7 @@ repetition matters. A layout is a tree too.
 """
 
 import collections
+import contextlib
 import functools
 import gzip
 import hashlib
@@ -169,6 +170,16 @@ def musl():
         return {**ACCOUNTS, loader: program("/" + loader), "bin/hello": program(f"{work}/hello")}
 
 
+def make_mirror(package, place):
+    """A flat repository, for `deb [trusted=yes] URL ./`, of a folder that has DEBIAN/control."""
+    place.mkdir(exist_ok=True)
+    output(subprocess.run(["sh", "-ec", """
+        dpkg-deb -b "$0" only.deb
+        { dpkg-deb -f only.deb; echo Filename: only.deb; echo Size: $(stat -c %s only.deb)
+          echo SHA256: $(sha256sum <only.deb | cut -c-64); } >Packages
+        """, package], cwd=place, capture_output=True))
+
+
 def attempt(root, name, source, **options):
     """Runs `cubby image import` on a path or a reference, or on the bytes or the tree of a tar."""
     if not isinstance(source, (str, Path)):
@@ -184,3 +195,18 @@ def add(root, name, source, **options):
 
 def listed(root):
     return json.loads(output(root.cubby("image", "ls", "--json")))
+
+
+@contextlib.contextmanager
+def own_disk(size="600M"):
+    """Puts the store on a filesystem of its own, which is quick to sync and to throw away."""
+    STORE.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir="/run") as disk:
+        subprocess.run(["mkfs.ext4", "-q", "-m0", "-Eassume_storage_prezeroed=1", "-Jsize=4",
+                        "-b4096", disk.name, size], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(["mount", "-o", "loop", disk.name, STORE], check=True)
+        try:
+            (STORE / "lost+found").rmdir()
+            yield Path(disk.name)
+        finally:
+            subprocess.run(["umount", "--lazy", STORE], check=True)

@@ -16,7 +16,7 @@ from harness import LAUNCHER, PATIENCE, TOP
 def messages():
     packed = subprocess.check_output(["protoc", "--include_imports", "-o/dev/stdout",
                                       "proto/launcher.proto", "proto/init.proto",
-                                      "proto/api.proto",
+                                      "proto/api.proto", "proto/image.proto",
                                       "proto/egress.proto"], cwd=TOP)
     return message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(packed).file)
 
