@@ -161,7 +161,8 @@ def loop_devices():
 
 def leftovers():
     """Whatever sandboxes hold on the host now."""
-    programs = ["cubby-launcher", "cubby-init", "cubby-files", "cubby-egress"]
+    programs = ["cubby-launcher", "cubby-init", "cubby-files", "cubby-egress", "cubby-fetch",
+                "cubby-bucket"]
     return [*(f"{name} {pid}" for name in programs for pid in processes(name)),
             *cgroups(), *loop_devices(), *STATE.glob("records/*"), *STATE.glob("lasting/*"),
             *STATE.glob("volumes/*")]

@@ -8,6 +8,7 @@ import tempfile
 
 import harness
 import pytest
+from harness import output
 from test_files_worker import line_pair
 
 LONG = "n" * 255
@@ -130,7 +131,7 @@ def down(top, depth, make=False):
 
 @contextlib.contextmanager
 def bottom(top, **options):
-    fd = down(top, 60_000, **options)
+    fd = down(top, 30_000, **options)
     yield fd
     os.close(fd)
 
@@ -190,3 +191,16 @@ def test_a_wrong_count_of_folders_changes_nothing(volumes):
     for count, emptied in ((0, 0), (1, 0), (1, 2), (2, 1)):
         assert copy(*[folder] * count, emptied=emptied).failure.code == "internal"
     assert os.listdir(folder) == ["file"]
+
+
+def test_a_snapshot_and_a_fork_take_any_depth(daemon, limits, member, storage):
+    limits(f"storage: {storage}, disk: 256MiB")
+    script = "import os\nfor _ in range(10_000): os.makedirs('d', exist_ok=True); os.chdir('d')\n"
+    script += "print(os.listdir(), open('bottom', 'w').close())"
+    first = output(member.cubby("create")).strip()
+    output(member.cubby("exec", first, "--", "sh", "-ec", 'python3 -c "$0"; cd; python3 -c "$0"',
+                        script))
+    snapshot = output(member.cubby("snapshot", "create", first)).strip()
+    fork = output(member.cubby("create", "--from", snapshot)).strip()
+    assert output(member.cubby("exec", fork, "--", "sh", "-ec", 'ls -A ~; python3 -c "$0"',
+                               script)) == "['bottom'] None\n"

@@ -11,25 +11,24 @@
 
 #define NEW(Type, type, ...) \
 	(&(Type){ .base = PROTOBUF_C_MESSAGE_INIT(&type##__descriptor), __VA_ARGS__ })
-#define ONE(field, Type, item) .field = (Type[]){ item }, .n_##field = 1
+#define ONE(field, item) .field = (__typeof__(item)[]){ item }, .n_##field = 1
 #define BUCKET(credential_, name_, prefix_, target_)                                           \
 	NEW(Bucket, bucket, .credential = (credential_), .name = (name_), .prefix = (prefix_), \
 	    .target = (target_))
 
-static const Policy *policy =
-	NEW(Policy, policy, ONE(specs, Spec *, NEW(Spec, spec, .name = "s")),
-	    ONE(host_folders, Folder *, NEW(Folder, folder, .name = "f")),
-	    ONE(environments, Environment *,
-		NEW(Environment, environment, .name = "e", .home = "/home/u", .workdir = "/work")));
+static const Policy *policy = NEW(Policy, policy, ONE(specs, NEW(Spec, spec, .name = "s")),
+				  ONE(host_folders, NEW(Folder, folder, .name = "f")),
+				  ONE(environments, NEW(Environment, environment, .name = "e",
+							.home = "/home/u", .workdir = "/work")));
 
 /* The message, or "" if the template passes. It also mounts a folder at /data/models. */
 static const char *verdict_on(Bucket **buckets, size_t count)
 {
 	static struct error err;
-	const Template *template = NEW(
-		Template, template, .name = "t", .spec = "s", .environment = "e",
-		ONE(mounts, Mount *, NEW(Mount, mount, .folder = "f", .target = "/data/models")),
-		.buckets = buckets, .n_buckets = count);
+	const Template *template =
+		NEW(Template, template, .name = "t", .spec = "s", .environment = "e",
+		    ONE(mounts, NEW(Mount, mount, .folder = "f", .target = "/data/models")),
+		    .buckets = buckets, .n_buckets = count);
 
 	if (grants_check_template(policy, &(struct grants){ "a" }, template, &err) == 0)
 		return "";
