@@ -86,6 +86,9 @@ static void check_kernel(void)
 		doctor_say(
 			VERDICT_NOTE, "kernel",
 			"no loop devices, so only `storage: memory` works; run `sudo modprobe loop`");
+	if (!exists("/dev/fuse"))
+		doctor_say(VERDICT_NOTE, "kernel",
+			   "no FUSE, so no buckets; run `sudo modprobe fuse`");
 	if (syscall(SYS_landlock_create_ruleset, NULL, 0, 1) < 0)
 		doctor_say(
 			VERDICT_NOTE, "kernel",
@@ -199,8 +202,9 @@ static bool is_cubby_group(gid_t gid)
 
 static void check_installation(void)
 {
-	static const char *const programs[] = { LAUNCHER_PATH, INIT_PATH, FILES_PATH, EGRESS_PATH,
-						COMPILER_PATH };
+	static const char *const programs[] = { LAUNCHER_PATH, INIT_PATH,    FILES_PATH,
+						EGRESS_PATH,   FETCH_PATH,   BUCKET_PATH,
+						IMAGE_PATH,    COMPILER_PATH };
 	struct statvfs filesystem;
 	struct stat status;
 

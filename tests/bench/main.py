@@ -9,11 +9,13 @@ import live
 import network
 import peers
 import start
+import storage
 import transfer
 from timing import CUBBY, SCRATCH, apply_policy
 
 PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
-         "build": transfer.run_build, "live": live.run, "density": density.run}
+         "build": transfer.run_build, "live": live.run, "images": storage.run_images,
+         "snapshots": storage.run_snapshots, "density": density.run}
 
 
 def leave_overlays() -> None:

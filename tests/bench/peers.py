@@ -8,7 +8,7 @@ import os
 import struct
 import subprocess
 from pathlib import Path
-from typing import Iterator, List
+from typing import Iterator, List, Optional
 
 from timing import SCRATCH, Trial, schema, timed
 
@@ -72,7 +72,8 @@ def limited_bubblewrap(argv: List[str]) -> Trial:
                          "--seccomp", program, *argv, keep_open=[program])
 
 
-def crun_bundle(argv: List[str]) -> Path:
+def crun_bundle(argv: List[str], root: Optional[Path] = None) -> Path:
+    """With no root of its own, it has the host's /usr."""
     bundle = SCRATCH / f"bundle-{next(serial)}"
     for folder in ("usr", "proc", "dev", "tmp", "workspace"):
         (bundle / "root" / folder).mkdir(parents=True)
@@ -81,10 +82,11 @@ def crun_bundle(argv: List[str]) -> Path:
     ids = [{"containerID": 0, "hostID": 1000000, "size": 65536}]
     (bundle / "config.json").write_text(json.dumps({
         "ociVersion": "1.0.0",
-        "root": {"path": "root", "readonly": True},
+        "root": {"path": str(root or "root"), "readonly": True},
         "process": {"args": argv, "cwd": "/workspace", "env": ["PATH=/usr/bin"],
                     "user": {"uid": 1000, "gid": 1000}, "noNewPrivileges": True},
-        "mounts": [{"destination": "/usr", "source": "/usr", "options": ["rbind", "ro"]},
+        "mounts": [*({"destination": path, "source": path, "options": ["rbind", "ro"]}
+                     for path in (() if root else ("/usr",))),
                    {"destination": "/proc", "type": "proc", "source": "proc"},
                    *({"destination": path, "type": "tmpfs", "source": "tmpfs"}
                      for path in ("/dev", "/tmp", "/workspace"))],
@@ -99,8 +101,8 @@ def crun_bundle(argv: List[str]) -> Path:
     return bundle
 
 
-def crun(argv: List[str]) -> Trial:
-    bundle = crun_bundle(argv)
+def crun(argv: List[str], root: Optional[Path] = None) -> Trial:
+    bundle = crun_bundle(argv, root)
     return lambda: timed("/usr/bin/crun", "run", "--bundle", bundle,
                          f"bench-{os.getpid()}-{next(serial)}")
 

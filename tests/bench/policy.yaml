@@ -9,12 +9,16 @@ specs:
   small-disk: {disk: 16MiB}
   wide-disk: &wide {cpu: CORES, memory: 4GiB}
   wide-memory: {<<: *wide, storage: memory}
+  larger-disk: {<<: *wide, disk: 4GiB}
   online: {storage: memory, network: {allow: ["*"]}}
   online-disk: {disk: 16MiB, network: {allow: ["*"]}}
   wide-online: {<<: *wide, storage: memory, network: {allow: ["*"]}}
   wide-named: {<<: *wide, storage: memory, network: {allow: [bench.test]}}
 environments:
   host: {image: host}
+  large: {image: large}
+  layered: {image: layered}
+  writable: {image: large, user: root, writable_root: true}
 templates:
   disk: {spec: disk, environment: host}
   memory: {spec: memory, environment: host}
@@ -23,6 +27,7 @@ templates:
   small-disk: {spec: small-disk, environment: host}
   wide-disk: {spec: wide-disk, environment: host}
   wide-memory: {spec: wide-memory, environment: host}
+  larger-disk: {spec: larger-disk, environment: host}
   online: {spec: online, environment: host}
   online-disk: {spec: online-disk, environment: host}
   wide-online: {spec: wide-online, environment: host}
