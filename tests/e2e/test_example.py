@@ -12,9 +12,9 @@ def test_ten_forks_write_their_reports(root, daemon, world, web, s3):  # noqa: F
     root.write({
         "package/DEBIAN/control": "Package: bzip2\nVersion: 1\nArchitecture: all\n"
                                   "Maintainer: Nobody <nobody@example.com>\nDescription: Packs\n",
-        "package/usr/bin/bzip2": open(shutil.which("bzip2"), "rb").read(),
         "etc/apt/sources.list": "deb [trusted=yes] http://allowed.test/example ./\n"})
-    images.make_mirror(root, root.folder / "package", web.files / "example")
+    output(root.host("install", "-D", shutil.which("bzip2"), "package/usr/bin/bzip2"))
+    images.make_mirror(root.folder / "package", web.files / "example")
     output(root.host("sh", "-ec", "cp $0 debian.tar; tar -rf debian.tar ./etc/apt/sources.list",
                      images.DEBIAN))
     script = "".join(re.findall(r"```sh\n(.*?)```", (TOP / "docs/example.md").read_text(), re.S))
