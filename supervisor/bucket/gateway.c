@@ -18,8 +18,11 @@
 #define RETRY_MS 500   /* No attempt follows one that failed later than this. */
 #define RESEND_MS 5000 /* Nor is s3fs asked for one when all have failed for so long. */
 
+/* Without a time, s3fs takes an object for a new file, of zeroes. A later header replaces this. */
+#define ANSWER "HTTP/1.1 %ld -\r\nLast-Modified: Fri, 02 Jan 1970 00:00:00 GMT\r\n"
+
 static const char *const passed_back[] = { "content-type",     "etag",
-					   "last-modified",    "x-amz-meta-atime",
+					   "Last-Modified",    "x-amz-meta-atime",
 					   "x-amz-meta-ctime", "x-amz-meta-mode",
 					   "x-amz-meta-mtime" };
 
@@ -102,10 +105,10 @@ static int send_chunk(const struct exchange *exchange, const char *data, size_t 
 
 static int send_bare(const struct exchange *exchange, long status, uint64_t length)
 {
-	char head[128];
+	char head[256];
 
-	(void)snprintf(head, sizeof head, "HTTP/1.1 %ld -\r\nContent-Length: %" PRIu64 "\r\n\r\n",
-		       status, length);
+	(void)snprintf(head, sizeof head, ANSWER "Content-Length: %" PRIu64 "\r\n\r\n", status,
+		       length);
 	return say(exchange, head);
 }
 
@@ -120,7 +123,7 @@ static curl_off_t length_of_answer(const struct s3_client *client)
 /* Of a success. But for a HEAD, chunks follow. */
 static int send_head(const struct exchange *exchange)
 {
-	char head[ARRAY_LEN(passed_back) * 320], *end = stpcpy(head, "HTTP/1.1 200 OK\r\n");
+	char head[ARRAY_LEN(passed_back) * 320], *end = head + sprintf(head, ANSWER, 200L);
 
 	for (size_t i = 0; i < ARRAY_LEN(passed_back); i++) {
 		const char *value = s3_client_header(&exchange->client, passed_back[i]);

@@ -31,7 +31,7 @@
 #define OPTIONS                                                                            \
 	"url=http://127.0.0.1,use_path_request_style,sigv4,tmpdir=/spool,allow_other,"     \
 	"retries=3,readwrite_timeout=120,singlepart_copy_limit=64,multipart_copy_size=64," \
-	"stat_cache_expire=1,max_stat_cache_size=20000,max_dirty_data=-1,"                 \
+	"attr_timeout=0,stat_cache_expire=1,max_stat_cache_size=20000,max_dirty_data=-1,"  \
 	"complement_stat,big_writes,uid=%u,gid=%u"
 
 static char *const environment[] = { "LD_PRELOAD=/shim.so", "AWSACCESSKEYID=none",

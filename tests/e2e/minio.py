@@ -5,12 +5,15 @@ A test module imports the fixtures `minio` and `s3`. Its policy needs FETCH_CIDR
 
 import contextlib
 import http.client
+import http.server
 import itertools
 import os
 import signal
 import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 import urllib.parse
 from xml.etree import ElementTree
 
@@ -125,3 +128,48 @@ def s3(minio):
         minio.stop()
         minio.start()
     return Bucket(minio)
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Another endpoint for a Minio. `fault(request)` may give a status and a body instead."""
+
+    daemon_threads = True
+
+    def __init__(self, server, tls=None, address="127.0.0.1"):
+        super().__init__((address, 0), Relaying)
+        self.minio, self.fault, self.requests = server, lambda request: None, []
+        self.port = self.server_address[1]
+        self.endpoint = f"{'https://localhost' if tls else 'http://' + address}:{self.port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class Relaying(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def pass_on(self, body):
+        onward = http.client.HTTPConnection("127.0.0.1", self.server.minio.port)
+        with contextlib.closing(onward):
+            onward.request(self.command, self.path, body, dict(self.headers))
+            answer = onward.getresponse()
+            return answer.status, answer.read(), dict(answer.headers)
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append(self)
+        status, body, headers, *_ = *(self.server.fault(self) or self.pass_on(body)), {}
+        headers.pop("Transfer-Encoding", None)
+        self.send_response_only(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay

@@ -6,6 +6,11 @@
 #include <sys/mount.h>
 #include <sys/statvfs.h>
 
+/* libfuse's, which s3fs has loaded. */
+int fuse_fs_flush(void *fs, const char *path, void *file);
+int fuse_fs_truncate(void *fs, const char *path, off_t size);
+int fuse_fs_ftruncate(void *fs, const char *path, off_t size, void *file);
+
 static ssize_t (*real_read)(int, void *, size_t);
 static int device = -1;
 
@@ -28,6 +33,17 @@ int fsync(int fd)
 {
 	(void)fd;
 	return 0;
+}
+
+/*
+ * s3fs 1.90 reports success, but does not shorten a file that has writes still to store. So those
+ * are stored first. libfuse 2 calls this, and for s3fs it only passes on to fuse_fs_truncate().
+ */
+int fuse_fs_ftruncate(void *fs, const char *path, off_t size, void *file)
+{
+	int result = fuse_fs_flush(fs, path, file);
+
+	return result < 0 ? result : fuse_fs_truncate(fs, path, size);
 }
 
 /* With fortification, the headers define read() themselves. */
