@@ -89,7 +89,8 @@ static int mount_bucket(struct frame_fds *fds, struct error *err)
 	if (s3fs_start(&plan, &s3fs, err) < 0)
 		return -1;
 	frame_fds_done(fds); /* So that the mount fails, and does not hang, if s3fs dies. */
-	if (reach_open(setup->uplink, err) < 0 || reach_confine(extra, ARRAY_LEN(extra), err) < 0)
+	if (reach_open(setup->uplink, err) < 0 || reach_follow_host(err) < 0 ||
+	    reach_confine(extra, ARRAY_LEN(extra), err) < 0)
 		return -1;
 	if (upstream_set_credential(setup->credential) < 0 ||
 	    sem_init(&places, 0, MAX_CONNECTIONS) < 0 || start_thread(accept_all, NULL) < 0)

@@ -68,7 +68,8 @@ def write(path, data="b'new'", mode="wb"):
 
 def workers(box):
     gateway, = box.helpers("cubby-bucket")
-    return gateway, *children(gateway)
+    s3fs, = (pid for pid in children(gateway) if read(f"/proc/{pid}/comm") == "s3fs\n")
+    return gateway, s3fs
 
 
 def test_files_and_folders(mounted, s3):
@@ -131,7 +132,7 @@ def test_changes_from_elsewhere_show(member, mounted, s3):
     box = mounted()
     look = "cd /data; grep -r '' . | sort; test -e removed || echo gone"
     assert box.sh(f"{look}; ! test -e new") == "./changed:old\n./removed:old\n"
-    box.sh("cat /data/changed")
+    box.sh("stat /data/changed")
     s3.put("changed", b"longer")
     assert box.sh("cat /data/changed") == "longer"
     s3.delete("removed")
