@@ -243,19 +243,18 @@ static long look_up_by_listing(struct exchange *exchange, uint64_t *ret_size)
  */
 static long weigh_doubt(const char *key, long status)
 {
-	static const char *const endings[] = { "/", "_$folder$" };
+	static const char last[] = "_$folder$";
 	static atomic_bool doubted[1 << 16];
-	size_t size = strlen(key), stem = size;
-	uint32_t hash = 0;
+	const size_t size = strlen(key);
+	const bool is_last = size > strlen(last) && streq(key + size - strlen(last), last);
+	const size_t stem = size - (is_last ? strlen(last) : key[size - 1] == '/');
+	uint16_t mark = 0;
 
-	for (size_t i = 0; i < ARRAY_LEN(endings); i++)
-		if (size > strlen(endings[i]) && streq(key + size - strlen(endings[i]), endings[i]))
-			stem = size - strlen(endings[i]);
 	for (size_t i = 0; i < stem; i++)
-		hash = hash * 31 + (uint8_t)key[i];
+		mark = (uint16_t)(mark * 31 + (uint8_t)key[i]);
 	if (stem == size || status == FAILED)
-		doubted[hash % ARRAY_LEN(doubted)] = status == FAILED;
-	return status == 404 && doubted[hash % ARRAY_LEN(doubted)] ? FAILED : status;
+		doubted[mark] = status == FAILED;
+	return is_last && status == 404 && doubted[mark] ? FAILED : status;
 }
 
 static int look_up(struct exchange *exchange)

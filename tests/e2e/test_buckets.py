@@ -221,12 +221,14 @@ def test_pause_export_and_snapshot(member, mounted, s3):
 
 def test_an_endpoint_that_is_down_at_the_start_and_comes_back(minio, mounted, s3):
     s3.put("f", b"old")
+    s3.put("d/g", b"")
     box = mounted()
     minio.stop()
-    for script in ("ls /data", write("/data/f", mode="ab")):
+    for script in ("ls /data", "ls /data/d", write("/data/f", mode="ab")):
         assert EIO in error_of(box, script)
     minio.start()
     assert eventually(lambda: box.run("cat /data/f").stdout == b"old")
+    assert box.sh("echo /data/*") == "/data/d /data/f\n"
 
 
 def test_a_hung_endpoint_fails_a_close_and_holds_up_nothing_else(add, member, minio, mounted, s3):
