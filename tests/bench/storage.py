@@ -26,8 +26,8 @@ def cubby(*words: object) -> str:
 
 def make_root(top: Path) -> Path:
     """Enough of the host to run `true`, and a gigabyte of other files."""
-    libraries = [word for word in subprocess.check_output(["ldd", "/usr/bin/true"], text=True).split()
-                 if word.startswith("/")]
+    needs = subprocess.check_output(["ldd", "/usr/bin/true"], text=True).split()
+    libraries = [word for word in needs if word.startswith("/")]
     for folder in ("proc", "dev", "tmp", "workspace"):
         (top / folder).mkdir(parents=True)
     subprocess.run(["cp", "--parents", "-L", "/usr/bin/true", *libraries, top], check=True)
@@ -126,7 +126,7 @@ def compare_copies(title: str, tree: Path, rounds: int, target: float = 0) -> No
     fork = ["create", "--from", snapshot]
     times: Dict[str, float] = interleave({
         "cp": with_cp,
-        "snapshot of a running sandbox": lambda: made(["snapshot", "create", box], ["snapshot", "rm"]),
+        "snapshot, running": lambda: made(["snapshot", "create", box], ["snapshot", "rm"]),
         "fork": lambda: made(fork, ["destroy"]),
         "fork onto a larger disk": lambda: made([*fork, "-t", "larger-disk"], ["destroy"]),
     }, rounds)
