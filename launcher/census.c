@@ -137,10 +137,8 @@ void census_take(struct sandbox *sandbox, struct census *census)
 {
 	const char *tenant = sandbox->plan.grants.tenant;
 
-	must(flock(sandbox->records, LOCK_EX), "lock the records");
+	record_lock_all(sandbox);
 	*census = (struct census){ tenant, clock_ns(CLOCK_REALTIME), .ending = -1 };
-	if (sandbox->lasting < 0)
-		sandbox->lasting = trust_open_folder(LASTING_DIR, false);
 	if (sandbox->lasting >= 0 && !count_indexed(sandbox, census)) {
 		*census = (struct census){ tenant, census->now_ns, .ending = -1 };
 		count_held(sandbox, census);
@@ -155,7 +153,7 @@ bool census_wait_for_ending(const struct sandbox *sandbox, struct census *census
 {
 	auto_close int ending = take_fd(&census->ending);
 
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	record_unlock_all(sandbox);
 	return ending >= 0 && must(flock(ending, LOCK_EX), "wait for a sandbox to end") == 0;
 }
 

@@ -69,20 +69,23 @@ int child_await_exec(const struct lines *lines, struct error *err)
 	return 0;
 }
 
+/* Makes this process die with its keeper, until any of its ids next changes. */
+void child_tie(const struct lines *lines)
+{
+	must(prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "tie a process to its keeper");
+	/* A keeper that has died already shows as a hang-up. */
+	if (poll(&(struct pollfd){ .fd = lines->setup[1] }, 1, 0) != 0)
+		_exit(1);
+}
+
 void child_drop_privileges(const struct lines *lines, uint64_t keep)
 {
-	struct pollfd keeper = { .fd = lines->setup[1] };
-
 	/* The caller's session keyring would otherwise come along. */
 	if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS)
 		must(-1, "make a keyring");
 	must(caps_keep_only(keep), "drop capabilities");
 	must(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "stay non-dumpable");
-	/* A change of ids clears this, and a keeper that died before it was set shows as a hang-up.
-	 */
-	must(prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "tie a process to its keeper");
-	if (poll(&keeper, 1, 0) != 0)
-		_exit(1);
+	child_tie(lines);
 	must(close_range(CHANNEL_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
 }
 

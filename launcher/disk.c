@@ -149,8 +149,7 @@ void disk_copy(const struct sandbox *sandbox, int source, int image, uint64_t si
 	}
 }
 
-/* Buffered, every block would be cached twice, and could not be reclaimed under the memory limit.
- */
+/* Buffered, each block would be cached twice, and not be reclaimed under the memory limit. */
 static void check_direct_io(int loop, int image)
 {
 	struct loop_info64 info;
@@ -168,7 +167,7 @@ static void check_direct_io(int loop, int image)
 }
 
 /* A loop device lets go of the image, and so of its lock, when the last mount of it goes. */
-static int lock_image(int image, int64_t patience_ms)
+int disk_lock(int image, int64_t patience_ms)
 {
 	const int kind = (fcntl(image, F_GETFL) & O_ACCMODE) == O_RDONLY ? LOCK_SH : LOCK_EX;
 	const int64_t deadline = deadline_in(patience_ms);
@@ -177,12 +176,6 @@ static int lock_image(int image, int64_t patience_ms)
 		if (errno != EWOULDBLOCK || !deadline_left_ms(deadline) || usleep(pause_us) < 0)
 			return -1;
 	return 0;
-}
-
-void disk_lock(int image)
-{
-	if (lock_image(image, RELEASE_MS) < 0)
-		die(ERR_IN_USE, "the workspace is still being written out or exported; try again");
 }
 
 static int attach_loop(int image, char device[32])
@@ -195,7 +188,8 @@ static int attach_loop(int image, char device[32])
 		.info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO,
 	};
 
-	disk_lock(image);
+	if (disk_lock(image, RELEASE_MS) < 0)
+		die(ERR_IN_USE, "the workspace is still being written out; try again");
 	for (int tries = 0;; tries++) {
 		auto_close int loop = -1;
 
@@ -253,5 +247,5 @@ int disk_release(const struct sandbox *sandbox, struct volume *volume, int64_t p
 
 	disk_close(volume);
 	volume->image = again;
-	return again < 0 ? -1 : lock_image(again, patience_ms);
+	return again < 0 ? -1 : disk_lock(again, patience_ms);
 }

@@ -1,7 +1,8 @@
 /*
  * Imported images, stacked with overlayfs. The layers are idmapped, so one copy serves every
  * sandbox. With `userxattr` the kernel follows no redirect that a layer could hold, and a worker
- * with no privilege can copy the writable one.
+ * with no privilege can copy the writable one. Overlayfs reaches the layers with the keeper's
+ * rights, but only to do what the workload's own allow on the merged file.
  */
 #include "launcher/launcher.h"
 
@@ -12,8 +13,7 @@
 #define MAX_OPTIONS 4096 /* The kernel's. */
 #define BALLAST 4
 
-/* The image that has this id, or with none the environment's. Needs the records' lock, or a record.
- */
+/* By id, or else the environment's. The records' lock, a record or a snapshot must keep it. */
 const Image *image_load(const Environment *environment, const char *id)
 {
 	auto_close int dir = -1, fd = -1;
@@ -36,8 +36,7 @@ const Image *image_load(const Environment *environment, const char *id)
 	return image;
 }
 
-/* Mounting takes a few inodes and blocks, so a sandbox that fills its disk is left some for that.
- */
+/* Mounting takes a few inodes and blocks, which a sandbox that fills its disk must not get. */
 static void keep_ballast(int work, bool keep)
 {
 	for (char name[] = "0"; *name < '0' + BALLAST; ++*name)
@@ -49,7 +48,7 @@ static void keep_ballast(int work, bool keep)
  * own procfs to descriptors. `part` is the volume's writable layer, or NULL for none.
  */
 static void stack(const struct sandbox *sandbox, const char *lower, int volume, const char *part,
-		  int target)
+		  const char *place)
 {
 	const bool lasting = sandbox->record.create;
 	auto_free char *scratch = must_format(VOLUME_SCRATCH "/%s", part ? part : "");
@@ -59,7 +58,6 @@ static void stack(const struct sandbox *sandbox, const char *lower, int volume, 
 					      work, lasting ? "" : ",volatile");
 	auto_free char *options = must_format("userxattr,index=off,xino=off,lowerdir=%s%s", lower,
 					      part ? writing : "");
-	auto_free char *place = must_format("self/fd/%d", target);
 
 	errno = E2BIG;
 	must(strlen(options) < MAX_OPTIONS ? fchdir(sandbox->proc) : -1, "mount the image");
@@ -78,7 +76,6 @@ int image_mount(const struct sandbox *sandbox, int top, int volume)
 	const bool writable = sandbox->plan.environment->writable_root;
 	auto_close int folder = trust_open_folder(LAYERS_DIR, false);
 	auto_close int layers = mount_clone(AT(folder), MOUNT_READ_ONLY, sandbox->userns);
-	auto_close int state = must(open(STATE_DIR, O_PATH | O_CLOEXEC), "mount the image");
 	char lower[MAX_OPTIONS];
 	int used = snprintf(lower, sizeof lower, "self/fd/%d", top);
 
@@ -89,8 +86,7 @@ int image_mount(const struct sandbox *sandbox, int top, int volume)
 	for (size_t i = image->n_layers; i-- > 0 && used < MAX_OPTIONS;)
 		used += snprintf(lower + used, sizeof lower - (size_t)used, ":self/fd/%d/%s",
 				 layers, image->layers[i]->folder);
-	stack(sandbox, lower, volume, writable ? VOLUME_ROOT : NULL,
-	      state); /* Any place will do. */
+	stack(sandbox, lower, volume, writable ? VOLUME_ROOT : NULL, STATE_DIR); /* Anywhere. */
 	return must(open(STATE_DIR, O_PATH | O_CLOEXEC), "mount the image");
 }
 
@@ -99,5 +95,5 @@ void image_mount_home(const struct sandbox *sandbox, int home, int volume)
 {
 	auto_free char *lower = must_format("self/fd/%d", home);
 
-	stack(sandbox, lower, volume, VOLUME_HOME, home);
+	stack(sandbox, lower, volume, VOLUME_HOME, lower);
 }

@@ -26,8 +26,7 @@ static void thaw(struct sandbox *sandbox)
 	(void)!lasting_freeze(sandbox, &(Freeze)FREEZE__INIT);
 }
 
-/* Ends the sandbox's processes. One that waits for a bucket does not die until that does, nor on
- * cgroup v1 a frozen one until it is thawed. */
+/* A process that waits for a bucket dies only after that, and on v1 a frozen one once thawed. */
 void keeper_stop(struct sandbox *sandbox)
 {
 	child_kill(sandbox->init);
@@ -54,7 +53,8 @@ static struct sockaddr_un keeper_address(const struct sandbox *sandbox)
 void keeper_end(struct sandbox *sandbox)
 {
 	const struct sockaddr_un address = keeper_address(sandbox);
-	const bool stays = (is_kept(sandbox) || sandbox->held) && !sandbox->record.in_memory;
+	const bool stays = (is_kept(sandbox) || sandbox->held) && !sandbox->record.in_memory &&
+			   !record_is_reader(&sandbox->record);
 
 	if (sandbox->record_fd < 0)
 		return;

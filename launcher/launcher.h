@@ -212,6 +212,8 @@ void query_lend(const struct sandbox *sandbox, Grant *grant, const struct frame_
 void query_survey(const struct sandbox *sandbox);
 
 /* record.c */
+void record_lock_all(struct sandbox *sandbox);
+void record_unlock_all(const struct sandbox *sandbox);
 Record *record_read(int fd);
 bool record_try_lock(int fd);
 int64_t record_gone_ns(const Record *record);
@@ -288,7 +290,7 @@ void disk_reserve(struct sandbox *sandbox, int image, uint64_t size);
 void disk_shrink(int image, uint64_t size);
 void disk_format(int image, const struct policy_file *file, uint64_t size, bool journalled);
 void disk_copy(const struct sandbox *sandbox, int source, int image, uint64_t size);
-void disk_lock(int image);
+int disk_lock(int image, int64_t patience_ms) must_check;
 void disk_mount(struct volume *volume, const char *mode);
 void disk_map_ids(const struct volume *volume, int userns);
 int disk_sync(const struct volume *volume) must_check;
@@ -318,16 +320,15 @@ const char *store_word(StoredKind kind);
 char *store_file(StoredKind kind, const char *id);
 int store_open_folder(const char *tenant, bool create);
 void store_count(struct census *census);
-Stored *store_open(const char *tenant, StoredKind kind, const char *id, int *ret_image);
-Stored *store_require(const char *tenant, StoredKind kind, const char *id, int *ret_image);
-void store_require_sound(const Stored *stored);
-void store_require_free(const struct sandbox *sandbox, const Stored *stored);
+Stored *store_open(const char *tenant, StoredKind kind, const char *id, int flags, int *ret_image);
+Stored *store_take(struct sandbox *sandbox, StoredKind kind, const char *id, int flags, int *image);
+Stored *store_require(Stored *found, StoredKind kind, const char *id, bool sound);
 Stored store_describe(const struct sandbox *sandbox, StoredKind kind, const char *id);
 int store_begin(struct sandbox *sandbox, const Stored *stored, uint64_t size);
 void store_publish(struct sandbox *sandbox, Stored *stored, int image);
 
 /* catalog.c */
-void catalog_list(const struct sandbox *sandbox, const StoredName *name, bool all_tenants);
+void catalog_list(struct sandbox *sandbox, const StoredName *name, bool all_tenants);
 void catalog_remove(struct sandbox *sandbox, const StoredName *name);
 void catalog_open(struct sandbox *sandbox, const StoredName *name);
 
@@ -338,7 +339,7 @@ void named_release(struct sandbox *sandbox);
 
 /* snapshot.c */
 Reply *snapshot_take(struct sandbox *sandbox, struct error *err) must_check;
-const char *snapshot_choose(struct sandbox *sandbox);
+void snapshot_choose(struct sandbox *sandbox);
 bool snapshot_fits(const struct sandbox *sandbox);
 void snapshot_restore(struct sandbox *sandbox);
 
@@ -399,6 +400,7 @@ void root_finish(const struct sandbox *sandbox, int volume, struct root *root);
 /* child.c */
 pid_t child_start(struct lines *lines, uint64_t flags, int cgroup, int *ret_pidfd) must_check;
 void child_send_away(pid_t child);
+void child_tie(const struct lines *lines);
 void child_drop_privileges(const struct lines *lines, uint64_t keep);
 int child_await_exec(const struct lines *lines, struct error *err) must_check;
 void child_lines_done(struct lines *lines);

@@ -21,6 +21,7 @@ static struct sandbox sandbox = {
 
 static void abandon_create(enum error_code code)
 {
+	record_unlock_all(&sandbox); /* Clearing up can be slow. */
 	ids_act_as(0);
 	keeper_end(&sandbox);
 	audit_event(&sandbox, "create", error_name(code));
@@ -54,6 +55,8 @@ static void create_lasting(Create *request, const struct frame_fds *fds)
 	if (request->n_loans > 0)
 		loan_redeem(&sandbox, request, fds);
 	plan_sandbox(&sandbox.plan, request, NULL);
+	if (*request->snapshot)
+		snapshot_choose(&sandbox);
 	record_claim(&sandbox);
 	lasting_prepare(&sandbox);
 	cgroup_create(&sandbox);
@@ -115,7 +118,8 @@ static void restore_plan(const struct census *census)
 	plan->file.policy->daemon_uid = present->daemon_uid;
 	plan->grants.listed = NULL;
 	plan_sandbox(plan, sandbox.record.create, NULL);
-	if (sandbox.record.state == RECORD__STATE__LIVE)
+	/* One whose time ran out while it had no keeper may have lost its image. */
+	if (sandbox.record.state == RECORD__STATE__LIVE && census->now_ns < sandbox.record.ends_ns)
 		plan->image = image_load(plan->environment, sandbox.record.image);
 	census_choose_cpus(census, &sandbox.record, plan->spec->cpu_millis);
 	if (!cgroup_remove(&sandbox.cgroups, &sandbox.record))
@@ -158,7 +162,6 @@ static void discard(char *id)
 static struct sandbox *as_tenant(void)
 {
 	open_state();
-	sandbox.lasting = trust_open_folder(LASTING_DIR, false);
 	sandbox.record.tenant = sandbox.plan.grants.tenant;
 	return &sandbox;
 }

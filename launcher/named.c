@@ -4,8 +4,6 @@
  */
 #include "launcher/launcher.h"
 
-#include <sys/file.h>
-
 #define UNMOUNT_MS 200
 
 static void create(struct sandbox *sandbox, const char *name)
@@ -20,31 +18,24 @@ static void create(struct sandbox *sandbox, const char *name)
 /* A sandbox that has ended can still be exported, until another takes its workspace. */
 static void take(struct sandbox *sandbox, struct named *named, bool live)
 {
-	const Record *record = &sandbox->record;
-	const Stored *stored;
+	int *image = &named->volume.image;
+	auto_message Stored *stored = store_take(sandbox, WORKSPACE, named->name, O_RDWR, image);
 
-	must(flock(sandbox->records, LOCK_EX), "lock the records");
-	stored = store_open(record->tenant, WORKSPACE, named->name, &named->volume.image);
 	if (!stored && live && !sandbox->held) {
 		create(sandbox, named->name);
-		take(sandbox, named, live);
-		return;
+		stored = store_take(sandbox, WORKSPACE, named->name, O_RDWR, image);
 	}
-	if (!stored || (!live && !streq(stored->used_by, record->id)))
+	if (!stored)
 		die(ERR_INVALID_STATE,
 		    "this sandbox's named workspace, %s, has since been removed or used by another; "
 		    "see `cubby workspace ls`",
 		    named->name);
-	store_require_sound(stored);
-	if (!streq(stored->used_by, record->id)) {
-		store_require_free(sandbox, stored);
-		must(lseek(named->volume.image, -(off_t)sizeof(struct stored_footer), SEEK_END) < 0
-			     ? -1
-			     : fs_write_all(named->volume.image, record->id, ID_LENGTH),
-		     "take a workspace");
-	}
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
-	named->size = stored->disk;
+	named->size = store_require(stored, WORKSPACE, named->name, true)->disk;
+	if (!streq(stored->used_by, sandbox->record.id) &&
+	    (lseek(*image, -(off_t)sizeof(struct stored_footer), SEEK_END) < 0 ||
+	     fs_write_all(*image, sandbox->record.id, ID_LENGTH) < 0))
+		must(-1, "take a workspace");
+	record_unlock_all(sandbox);
 }
 
 static void mount_one(struct sandbox *sandbox, struct named *named, bool live)
@@ -54,7 +45,6 @@ static void mount_one(struct sandbox *sandbox, struct named *named, bool live)
 	struct volume *volume = &named->volume;
 
 	take(sandbox, named, live);
-	disk_lock(volume->image); /* First, since its last user shrinks it. */
 	if (live)
 		disk_reserve(sandbox, volume->image, named->size);
 	disk_mount(volume, live ? DURABLE : "ro");

@@ -45,8 +45,7 @@ static void add_share(struct plan *plan, struct share share)
 		if (share.folder && share.folder == other->folder &&
 		    streq(share.target, other->target))
 			return; /* A skill that is there already. */
-		if (rule_path_within(share.target, other->target) ||
-		    rule_path_within(other->target, share.target))
+		if (rule_paths_overlap(share.target, other->target))
 			die(ERR_INVALID_ARGUMENT,
 			    "the mounts at %.300s and %.300s overlap; give each a place of its own",
 			    other->target, share.target);

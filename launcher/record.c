@@ -17,6 +17,18 @@
 #define MAX_READERS 16 /* For each tenant. */
 #define STAGED ".new"
 
+void record_lock_all(struct sandbox *sandbox)
+{
+	must(flock(sandbox->records, LOCK_EX), "lock the records");
+	if (sandbox->lasting < 0) /* cubbyd may have made it just now. */
+		sandbox->lasting = trust_open_folder(LASTING_DIR, false);
+}
+
+void record_unlock_all(const struct sandbox *sandbox)
+{
+	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+}
+
 /* NULL for one that is torn. */
 Record *record_read(int fd)
 {
@@ -114,7 +126,7 @@ static void write_first(struct sandbox *sandbox)
 		     "record the sandbox");
 	must(flock(sandbox->record_fd, LOCK_EX), "lock the record");
 	must(write_record(sandbox->record_fd, record), "record the sandbox");
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	record_unlock_all(sandbox);
 }
 
 /* Checks the quotas and writes the record. Nothing is made for a sandbox before this. */
@@ -125,7 +137,8 @@ void record_claim(struct sandbox *sandbox)
 	struct census census;
 
 	census_admit(sandbox, &census);
-	plan->image = image_load(plan->environment, snapshot_choose(sandbox));
+	plan->image =
+		image_load(plan->environment, sandbox->snapshot ? sandbox->snapshot->image : "");
 	identify(record, &census);
 	describe(record, plan);
 	census_choose_cpus(&census, record, plan->spec->cpu_millis);
@@ -169,7 +182,7 @@ void record_assign(struct sandbox *sandbox)
 	if (sandbox->plan.grants.listed)
 		census_admit(sandbox, &census);
 	else
-		must(flock(sandbox->records, LOCK_EX), "lock the records");
+		record_lock_all(sandbox);
 	if (!trust_is_current(sandbox->record.revision) ||
 	    (sandbox->plan.image &&
 	     !streq(image_load(sandbox->plan.environment, "")->id, sandbox->record.image)))
@@ -177,7 +190,7 @@ void record_assign(struct sandbox *sandbox)
 		    "the policy or the image has changed since this sandbox was made");
 	start_clock(&sandbox->record, sandbox->plan.spec);
 	must(write_record(sandbox->record_fd, &sandbox->record), "record the sandbox");
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	record_unlock_all(sandbox);
 }
 
 /* Moves the record to LASTING_DIR, or back. */
@@ -294,7 +307,7 @@ bool record_find(struct sandbox *sandbox, const char *id, bool held, struct cens
 	sandbox->record = *accessible(sandbox, fd < 0 ? NULL : record_read(fd), id);
 	if (record_try_lock(fd))
 		sandbox->record_fd = take_fd(&fd);
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	record_unlock_all(sandbox);
 	if (sandbox->record_fd >= 0 && sandbox->record.in_memory)
 		die(ERR_NOT_FOUND, "sandbox %s was in memory, and has been lost", id);
 	return sandbox->record_fd >= 0;

@@ -221,8 +221,11 @@ static int keys(struct sandbox *sandbox, struct exchange *exchange)
 
 static int snapshot(struct sandbox *sandbox, struct exchange *exchange)
 {
-	auto_message Reply *taken = snapshot_take(sandbox, &exchange->err);
+	auto_message Reply *taken = NULL;
 
+	if (!*sandbox->record.tenant)
+		return fail(&exchange->err, ERR_INVALID_STATE, "a warm sandbox has no snapshots");
+	taken = snapshot_take(sandbox, &exchange->err);
 	if (!taken)
 		return -1;
 	exchange->reply = *taken;
@@ -256,7 +259,9 @@ void requests_serve(struct sandbox *sandbox)
 						      NULL, deadline_in(PATIENCE_MS));
 	size_t operation = request ? request->operation_case : 0;
 	const struct route *route = &routes[operation < ARRAY_LEN(routes) ? operation : 0];
-	const bool live = sandbox->record.state == RECORD__STATE__LIVE;
+	/* One that was recalled too late to have its image must not start on the host's system. */
+	const bool live = sandbox->record.state == RECORD__STATE__LIVE &&
+			  (sandbox->plan.image || !*sandbox->record.image);
 	struct exchange exchange = { request, REPLY__INIT, .fd = -1 };
 	int result;
 

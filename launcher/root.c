@@ -276,20 +276,28 @@ void root_add_system(const struct sandbox *sandbox, int root)
 	ids_act_as(0);
 }
 
+/* A folder inside a part of the volume is made there, later, and so belongs to the user. */
+static void add_point(int top, const char *path, const char *const parts[3])
+{
+	for (size_t i = 0; i < 3; i++)
+		if (rule_path_within(path, parts[i]) && !streq(path, parts[i]))
+			return;
+	(void)close(mount_point(top, path, S_IFDIR));
+}
+
 /* Returns the root that takes the place of `top`. */
 static int add_image(const struct sandbox *sandbox, int volume, int top)
 {
 	const struct plan *plan = &sandbox->plan;
-	const char *const places[] = { "/tmp", plan->environment->home,
-				       plan->environment->workdir };
+	const char *const parts[] = { "/tmp", plan->environment->home, plan->environment->workdir };
 	const uid_t owner = ids_on_host(&sandbox->record, 0);
 	int root;
 
 	must(fchownat(top, "run", owner, owner, 0), "make a path in the sandbox");
-	for (size_t i = 0; i < ARRAY_LEN(places); i++)
-		(void)close(mount_point(top, places[i], S_IFDIR));
+	for (size_t i = 0; i < ARRAY_LEN(parts); i++)
+		add_point(top, parts[i], parts);
 	for (size_t i = 0; i < plan->n_shares; i++)
-		(void)close(mount_point(top, plan->shares[i].target, S_IFDIR));
+		add_point(top, plan->shares[i].target, parts);
 	root = image_mount(sandbox, top, volume);
 	for (size_t i = 0; i < ARRAY_LEN(carried); i++) {
 		auto_close int target = mount_point(root, carried[i].path, S_IFDIR);

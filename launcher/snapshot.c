@@ -7,9 +7,7 @@
  */
 #include "launcher/launcher.h"
 
-#include <sys/file.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 
@@ -52,8 +50,9 @@ static int64_t changed_ns(int image)
 }
 
 /*
- * A disk that has been flushed, and that nothing then writes, is what a power cut would leave. The
- * image's time shows whether anything did, once the coarse clock that sets it has moved on.
+ * A disk that has been flushed, and to which no write then begins, is what a power cut would leave.
+ * The image's time shows whether one did, once the coarse clock that sets it has moved on. A
+ * bucket's worker might, since it is not stopped.
  */
 static void copy_blocks(const struct sandbox *sandbox, int image)
 {
@@ -66,7 +65,6 @@ static void copy_blocks(const struct sandbox *sandbox, int image)
 		before = changed_ns(volume->image);
 		for (int ms = 0; ms < 20 && clock_ns(CLOCK_REALTIME_COARSE) <= before; ms++)
 			(void)usleep(1000);
-		must(disk_sync(volume), "write the sandbox's disk");
 		disk_copy(sandbox, volume->image, image, sandbox->record.disk);
 		if (changed_ns(volume->image) == before)
 			return;
@@ -75,7 +73,10 @@ static void copy_blocks(const struct sandbox *sandbox, int image)
 	    "the sandbox's disk kept changing; try again, or stop the sandbox first");
 }
 
-/* Removes all but the workspace and the root, and then the blocks of all that was ever removed. */
+/*
+ * Removes all but the workspace and the root, and then the blocks of all that was ever removed. The
+ * emptied folders go too, for the sake of their attributes.
+ */
 static void scrub(const struct sandbox *sandbox, const struct volume *volume)
 {
 	static const char *const private[] = { VOLUME_HOME, VOLUME_TMP, VOLUME_STAGING,
@@ -89,6 +90,9 @@ static void scrub(const struct sandbox *sandbox, const struct volume *volume)
 			add_folder(&folders, volume, private[i]);
 	copy.emptied = (uint32_t)folders.count;
 	workers_copy(sandbox, &copy, &folders, false);
+	for (size_t i = 0; i < ARRAY_LEN(private); i++)
+		if (unlinkat(top, private[i], AT_REMOVEDIR) < 0 && errno != ENOENT)
+			must(-1, "write the snapshot");
 	must(syncfs(top), "write the snapshot");
 	(void)ioctl(top, TRIM, (uint64_t[3]){ 0, UINT64_MAX, 0 }); /* No sandbox can read those. */
 }
@@ -111,9 +115,8 @@ static void choose_quota(struct sandbox *sandbox)
 	sandbox->plan.grants = present.grants;
 }
 
-/* In a child, so that a failure costs the sandbox nothing. Its first reply is that it has copied.
- */
-static _Noreturn void make(struct sandbox *sandbox, int keeper)
+/* In a child, so that a failure costs the sandbox nothing. Its first reply means "copied". */
+static _Noreturn void make(struct sandbox *sandbox, const struct lines *lines)
 {
 	const struct volume *workspace = volume_for_workspace(sandbox);
 	const bool has_root = sandbox->plan.environment->writable_root;
@@ -122,13 +125,15 @@ static _Noreturn void make(struct sandbox *sandbox, int keeper)
 	struct volume volume = NO_VOLUME;
 	Reply reply = REPLY__INIT;
 
-	must(prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "tie a process to its keeper");
+	child_tie(lines);
+	/* A lock on the keeper's own descriptor would outlive this process. */
+	sandbox->records = trust_open_folder(RECORDS_DIR, false);
 	stored.image = has_root ? sandbox->record.image : "";
 	choose_quota(sandbox);
 	volume.image = store_begin(sandbox, &stored, by_blocks ? 0 : bytes_in_use(workspace));
 	if (by_blocks) {
 		copy_blocks(sandbox, volume.image);
-		must(frame_send(keeper, &reply.base, NULL, NO_DEADLINE), "answer");
+		must(frame_send(lines->setup[1], &reply.base, NULL, NO_DEADLINE), "answer");
 	} else {
 		disk_format(volume.image, &sandbox->plan.file, stored.disk, true);
 	}
@@ -138,9 +143,10 @@ static _Noreturn void make(struct sandbox *sandbox, int keeper)
 		scrub(sandbox, &volume);
 	} else {
 		volume_lay_out(sandbox, &volume);
+		child_tie(lines);
 		copy_files(sandbox, workspace, has_root ? &sandbox->volume : NULL, stored.uid,
 			   &volume);
-		must(frame_send(keeper, &reply.base, NULL, NO_DEADLINE), "answer");
+		must(frame_send(lines->setup[1], &reply.base, NULL, NO_DEADLINE), "answer");
 	}
 	must(disk_sync(&volume) < 0 ? -1 : disk_release(sandbox, &volume, RELEASE_MS),
 	     "write the snapshot");
@@ -149,7 +155,7 @@ static _Noreturn void make(struct sandbox *sandbox, int keeper)
 	stored.n_file_rules = 0;
 	reply.stored = &list;
 	reply.n_stored = 1;
-	_exit(frame_send(keeper, &reply.base, NULL, NO_DEADLINE) < 0);
+	_exit(frame_send(lines->setup[1], &reply.base, NULL, NO_DEADLINE) < 0);
 }
 
 /* One that a pause has frozen, or that is stuck in a lent folder, is not writing here either. */
@@ -210,7 +216,7 @@ Reply *snapshot_take(struct sandbox *sandbox, struct error *err)
 	lasting_mount(sandbox);
 	pid = hold_still(sandbox) < 0 ? -1 : child_start(&lines, 0, -1, &child);
 	if (pid == 0)
-		make(sandbox, lines.setup[1]);
+		make(sandbox, &lines);
 	if (pid < 0)
 		error_set(err, ERR_UNAVAILABLE,
 			  "cannot freeze the sandbox and copy it: %m; try again");
@@ -219,31 +225,25 @@ Reply *snapshot_take(struct sandbox *sandbox, struct error *err)
 	let_go(sandbox, was_frozen);
 	taken = copied ? hear(&lines, err) : NULL;
 	child_reap(&child);
-	(void)flock(sandbox->records, LOCK_UN); /* The child shared it. */
 	return taken;
 }
 
-/* For a new sandbox, under the records' lock. Returns the id of the image that it must have, if
- * any. */
-const char *snapshot_choose(struct sandbox *sandbox)
+/* For a fork. From here the snapshot cannot be removed, and so neither can its image. */
+void snapshot_choose(struct sandbox *sandbox)
 {
 	const Environment *environment = sandbox->plan.environment;
-	const Create *create = sandbox->record.create;
-	const Stored *snapshot;
-	const char *image;
+	const char *id = sandbox->record.create->snapshot, *image;
+	const Stored *snapshot = sandbox->snapshot =
+		store_require(store_take(sandbox, SNAPSHOT, id, O_RDONLY, &sandbox->origin.image),
+			      SNAPSHOT, id, true);
 
-	if (!create || !*create->snapshot)
-		return "";
-	snapshot = sandbox->snapshot = store_require(sandbox->record.tenant, SNAPSHOT,
-						     create->snapshot, &sandbox->origin.image);
-	store_require_sound(snapshot);
+	record_unlock_all(sandbox);
 	image = *snapshot->image ? image_load(environment, snapshot->image)->name : NULL;
 	if (image && (!environment->writable_root || !streq(environment->image, image)))
 		die(ERR_INVALID_ARGUMENT,
 		    "the snapshot has a writable root, so it needs an environment with `image: %s` "
 		    "and writable_root, as %s had",
 		    image, snapshot->environment);
-	return snapshot->image;
 }
 
 /* Whether a copy of its blocks makes this sandbox's disk. */

@@ -1,15 +1,16 @@
 /*
  * Each tenant's snapshots and named workspaces; policy/stored.h has the format. One is built with
  * no name, and gets it when it is whole and on the disk. That, and all else that changes who has
- * what, is done under the records' lock.
+ * what, is done under the records' lock. Whoever uses one or removes it has the file's lock too, so
+ * that none stays on the host's disk once it has stopped counting.
  */
 #include "launcher/launcher.h"
 
 #include <endian.h>
 #include <inttypes.h>
-#include <sys/file.h>
 
 #define MAX_STORED 4000 /* For each tenant. */
+#define LOOK_AGAIN_MS 50
 
 const char *store_word(StoredKind kind)
 {
@@ -26,6 +27,8 @@ int store_open_folder(const char *tenant, bool create)
 {
 	auto_free char *path = must_format(STORED_DIR "/%s", tenant);
 
+	if (create) /* Made only on the way, it would show anybody the tenants' names. */
+		(void)close(trust_open_folder(STORED_DIR, true));
 	return trust_open_folder(path, create);
 }
 
@@ -52,11 +55,18 @@ void store_count(struct census *census)
 	must(folder >= 0 && errno ? -1 : 0, "measure what is stored");
 }
 
+static void set_text(char **field, const char *text, int most)
+{
+	if (*field != protobuf_c_empty_string)
+		free(*field);
+	*field = must_format("%.*s", most, text);
+}
+
 /*
  * Returns NULL if there is no such thing. One that is damaged has version 0, so that it can be
  * listed and removed. `used_by` is the last sandbox to have had it.
  */
-Stored *store_open(const char *tenant, StoredKind kind, const char *id, int *ret_image)
+Stored *store_open(const char *tenant, StoredKind kind, const char *id, int flags, int *ret_image)
 {
 	auto_close int folder = store_open_folder(tenant, false);
 	auto_free char *file = store_file(kind, id);
@@ -65,7 +75,7 @@ Stored *store_open(const char *tenant, StoredKind kind, const char *id, int *ret
 
 	if (folder < 0 || !rule_name_ok(id))
 		return NULL;
-	*ret_image = trust_open_disk(folder, file, kind == SNAPSHOT ? O_RDONLY : O_RDWR);
+	*ret_image = trust_open_disk(folder, file, flags);
 	if (*ret_image < 0 && errno == ENOENT)
 		return NULL;
 	stored = stored_read(must(*ret_image, "open what is stored"), &footer);
@@ -74,36 +84,54 @@ Stored *store_open(const char *tenant, StoredKind kind, const char *id, int *ret
 		stored__init(stored = must_allocate(malloc(sizeof *stored)));
 	}
 	stored->kind = kind;
-	stored->id = must_format("%s", id);
-	stored->tenant = must_format("%s", tenant);
 	stored->size = measure(*ret_image, "", kind == SNAPSHOT);
-	stored->used_by = must_format("%.*s", ID_LENGTH, footer.user);
+	set_text(&stored->id, id, NAME_MAX_LENGTH);
+	set_text(&stored->tenant, tenant, NAME_MAX_LENGTH);
+	set_text(&stored->used_by, footer.user, ID_LENGTH);
 	return stored;
 }
 
-Stored *store_require(const char *tenant, StoredKind kind, const char *id, int *ret_image)
+/*
+ * Returns with the records' lock and the file's, which is shared only if `flags` is O_RDONLY. NULL
+ * if there is none, or if this sandbox has ended and another has had it since.
+ */
+Stored *store_take(struct sandbox *sandbox, StoredKind kind, const char *id, int flags, int *image)
 {
-	Stored *stored = store_open(tenant, kind, id, ret_image);
+	const int64_t deadline = deadline_in(RELEASE_MS);
+	const Record *record = &sandbox->record;
 
-	if (!stored)
+	for (; deadline_left_ms(deadline); close_owned(image)) {
+		Stored *stored;
+		bool own;
+
+		record_lock_all(sandbox);
+		stored = store_open(record->tenant, kind, id, flags, image);
+		own = stored && streq(stored->used_by, record->id);
+		if (!stored || (!own && record->state == RECORD__STATE__KEPT))
+			return NULL;
+		if (!own && record_is_live(sandbox, stored->used_by))
+			die(ERR_IN_USE,
+			    "sandbox %s has the workspace %s; wait for that to end, or destroy it",
+			    stored->used_by, id);
+		if (disk_lock(*image, 0) == 0)
+			return stored;
+		frame_message_free(&stored);
+		record_unlock_all(sandbox);
+		(void)!disk_lock(*image, LOOK_AGAIN_MS);
+	}
+	die(ERR_IN_USE, "the %s %s is being exported, copied or written out; try again",
+	    store_word(kind), id);
+}
+
+Stored *store_require(Stored *found, StoredKind kind, const char *id, bool sound)
+{
+	if (!found)
 		die(ERR_NOT_FOUND, "there is no %s \"%.80s\"; `cubby %s ls` lists yours",
 		    store_word(kind), id, store_word(kind));
-	return stored;
-}
-
-void store_require_sound(const Stored *stored)
-{
-	if (stored->version != STORED_VERSION)
+	if (sound && found->version != STORED_VERSION)
 		die(ERR_INVALID_STATE, "the %s %s is damaged, or a newer Cubby made it",
-		    store_word(stored->kind), stored->id);
-}
-
-void store_require_free(const struct sandbox *sandbox, const Stored *stored)
-{
-	if (record_is_live(sandbox, stored->used_by))
-		die(ERR_IN_USE,
-		    "sandbox %s has the workspace %s; wait for that to end, or destroy it",
-		    stored->used_by, stored->id);
+		    store_word(kind), id);
+	return found;
 }
 
 /* For something that is made from this sandbox. */
@@ -160,8 +188,11 @@ int store_begin(struct sandbox *sandbox, const Stored *stored, uint64_t size)
 	auto_close int folder = store_open_folder(stored->tenant, true);
 	int image;
 
+	/* A tenant's own rules can carry any bytes, and none of those may reach the image. */
+	if (stored__get_packed_size(stored) > STORED_MAX_MESSAGE)
+		die(ERR_INVALID_ARGUMENT, "the template's file_rules are too long to store");
 	admit(sandbox, stored->kind, size);
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	record_unlock_all(sandbox);
 	image = must(openat(folder, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600), "make a disk");
 	disk_reserve(sandbox, image, stored->disk);
 	return image;
@@ -186,7 +217,7 @@ void store_publish(struct sandbox *sandbox, Stored *stored, int image)
 	admit(sandbox, stored->kind, stored->size);
 	linked = linkat(image, "", folder, file, AT_EMPTY_PATH);
 	must(linked < 0 && errno == EEXIST ? 0 : linked, "name a disk");
-	must(flock(sandbox->records, LOCK_UN), "unlock the records");
+	record_unlock_all(sandbox);
 	/* Where the host has no journal, the count of links is written only with the file. */
 	must(fsync(image) < 0 ? -1 : fsync(folder), "name a disk");
 }

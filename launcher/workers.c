@@ -223,8 +223,7 @@ void workers_mend_workspace(struct sandbox *sandbox)
 		   RELEASE_MS);
 }
 
-/* No tree that a workload made is walked as root. Takes the folders, and returns when it is done.
- */
+/* No tree that a workload made is walked as root. Takes the folders, and waits for the end. */
 void workers_copy(const struct sandbox *sandbox, const FilesCopy *copy, struct frame_fds *folders,
 		  bool charged)
 {

@@ -12,7 +12,7 @@ Stored *stored_read(int fd, struct stored_footer *ret_footer)
 	if (end < 0 || pread(fd, ret_footer, sizeof *ret_footer, end) != sizeof *ret_footer)
 		return NULL;
 	size = le32toh(ret_footer->size);
-	if (size == 0 || size > STORED_TRAILER || (off_t)size > end)
+	if (size == 0 || size > STORED_MAX_MESSAGE || (off_t)size > end)
 		return NULL;
 	packed = malloc(size);
 	return packed && pread(fd, packed, size, end - (off_t)size) == (ssize_t)size

@@ -9,10 +9,10 @@
 
 #define STORED_VERSION 1
 #define STORED_TRAILER MIB /* Most of it is a hole. */
+#define STORED_MAX_MESSAGE (STORED_TRAILER / 2)
 
 struct stored_footer {
-	char user[16]; /* The id of the last sandbox to take a named workspace. Only this changes.
-			*/
+	char user[16]; /* The last sandbox to take a named workspace. Only this changes. */
 	uint32_t size; /* Of the message, little-endian. */
 };
 

@@ -34,16 +34,21 @@ FILTER = b"".join(struct.pack("HBBI", *instruction) for instruction in (
 Step = collections.namedtuple("Step", "role name count pid args")
 
 
-def become_cubby(caller, args, handover, streams):
-    options = caller.options()
-    os.chdir(options["cwd"])
-    for target, fd in enumerate((os.open(os.devnull, os.O_RDONLY), *streams)):
-        os.dup2(fd, target)
+def submit(handover):
+    """From here each of this process's calls waits for the listener, which goes to `handover`."""
     handover = socket.socket(fileno=os.dup2(handover.fileno(), HANDOVER_FD, inheritable=False))
     program = ctypes.create_string_buffer(FILTER)
     listener = LIBC.syscall(NUMBERS["seccomp"], 1, 8,
                             struct.pack("HP", len(FILTER) // 8, ctypes.addressof(program)))
     socket.send_fds(handover, [b"x"], [listener])
+
+
+def become_cubby(caller, args, handover, streams):
+    options = caller.options()
+    os.chdir(options["cwd"])
+    for target, fd in enumerate((os.open(os.devnull, os.O_RDONLY), *streams)):
+        os.dup2(fd, target)
+    submit(handover)
     os.setgroups(caller.groups)
     os.setgid(caller.gid)
     os.setuid(caller.uid)
