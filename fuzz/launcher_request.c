@@ -118,6 +118,7 @@ static void check_target(const char *target)
 /* Root makes these folders, and the files worker's setup has room for only so many mounts. */
 static void check_template(const Template *template)
 {
+	assert(template->n_buckets <= MAX_BUCKETS);
 	assert(template->n_mounts <= MAX_MOUNTS && template->n_layout <= MAX_LAYOUT &&
 	       template->n_read_only <= MAX_READ_ONLY && template->n_file_rules <= MAX_FILE_RULES);
 	for (size_t i = 0; i < template->n_layout; i++)
@@ -128,6 +129,30 @@ static void check_template(const Template *template)
 	}
 	for (size_t i = 0; i < template->n_variables; i++)
 		assert(*template->variables[i]->name && !strchr(template->variables[i]->name, '='));
+}
+
+/* Root opens files by these names, and mounts each once. */
+static void check_named(const struct plan *plan, const Create *create)
+{
+	size_t uses = plan->workspace != NULL;
+
+	assert(plan->n_named == create->n_workspaces && plan->n_named <= MAX_WORKSPACES);
+	assert(!plan->workspace || !*create->snapshot);
+	for (size_t i = 0; i < plan->n_named; i++) {
+		check_relative(plan->named[i].name);
+		assert(!strchr(plan->named[i].name, '/') &&
+		       strlen(plan->named[i].name) <= NAME_MAX_LENGTH);
+		for (size_t j = 0; j < i; j++)
+			assert(!streq(plan->named[i].name, plan->named[j].name));
+	}
+	for (const struct share *share = plan->shares; share < plan->shares + plan->n_shares;
+	     share++) {
+		const bool at_workdir = streq(share->target, plan->environment->workdir);
+
+		uses += share->named != NULL;
+		assert(!at_workdir || !(plan->workspace || share->named || share->bucket));
+	}
+	assert(uses == plan->n_named);
 }
 
 static void check_plan(const struct plan *plan, const struct caller *caller)
@@ -166,6 +191,7 @@ static void make_plan(const Request *request, const struct caller *caller)
 		loans.fd[loans.count++] = -1;
 	plan_sandbox(&plan, request->create, &loans);
 	check_plan(&plan, caller);
+	check_named(&plan, request->create);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

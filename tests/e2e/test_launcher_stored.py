@@ -56,6 +56,11 @@ def stored_file(name):
     return STORED / "cubby-one" / f"{name.get('kind', 'snapshot').lower()}.{name['id']}"
 
 
+def debugfs(*commands):
+    return subprocess.run(["debugfs", "-w", "-f-", stored_file(W)], input="\n".join(commands),
+                          capture_output=True, text=True, check=True).stdout
+
+
 @pytest.fixture(params=["SNAPSHOT", "WORKSPACE"])
 def thing(request, host):
     """The name of something that cubby-one has stored."""
@@ -177,11 +182,22 @@ def test_a_kept_sandbox_shows_its_named_workspace_until_another_takes_it(
         assert reader.refuses(open_files={}) == "invalid_state"
 
 
+def test_a_run_first_clears_up_after_an_import_that_was_killed(member):
+    output(member.sh("true", "--workspace", "w"))
+    await_no_keeper()
+    debugfs("mkdir staging/left", "sif staging/left uid 1000", "sif staging/left gid 1000")
+    assert "left" in debugfs("ls staging")
+    output(member.sh("true", "--workspace", "w"))
+    await_no_keeper()
+    assert "left" not in debugfs("ls staging")
+
+
 def test_a_snapshot_holds_no_byte_of_home_or_tmp_or_of_deleted_files(host):
     keeper = host.run()
+    holder = "yes secret-open | head -c 99999 >open; exec 3<open; rm open; >ready; exec sleep 999"
     with keeper.open_lane() as link:
-        link.sendall(frame("InitRequest", command=1, framed=True, exec={"argv": ["/bin/sh", "-c", """
-            yes secret-open | head -c 99999 >open; exec 3<open; rm open; >ready; exec sleep 999"""]}))
+        link.sendall(frame("InitRequest", command=1, framed=True,
+                           exec={"argv": ["/bin/sh", "-c", holder]}))
         keeper.sh("""
             until [ -e ready ]; do sleep 0.01; done
             for f in /home/sandbox/f /tmp/f gone; do yes secret-file | head -c 99999 >$f; done
