@@ -5,6 +5,7 @@
 #include "supervisor/cli/progress.h"
 #include "supervisor/cli/signals.h"
 #include "supervisor/cli/workspace.h"
+#include "supervisor/sandbox/stored.h"
 
 #include <fcntl.h>
 
@@ -37,13 +38,31 @@ static int make_durable(const struct job *job, struct error *err)
 	return 0;
 }
 
+/* An export may name a snapshot too. */
+static int open_kept(const struct job *job, struct sandbox *sandbox, struct error *err)
+{
+	const char *tenant = arguments_value(job->arguments, OPTION_TENANT, "");
+	struct error other;
+
+	if (sandbox_reopen(sandbox, tenant, job->sandbox, err) == 0)
+		return 0;
+	if (job->destroying || err->code != ERR_NOT_FOUND)
+		return -1;
+	sandbox_done(sandbox);
+	if (sandbox_ask_stored(sandbox, tenant, REQUEST__OPERATION_OPEN_STORED,
+			       STORED_KIND__SNAPSHOT, job->sandbox, &other) == 0)
+		return 0;
+	if (other.code != ERR_NOT_FOUND)
+		*err = other;
+	return -1;
+}
+
 static int collect_kept(const struct job *job, struct error *err)
 {
 	auto_sandbox struct sandbox sandbox = SANDBOX_NONE;
 	struct error later;
 
-	if (sandbox_reopen(&sandbox, arguments_value(job->arguments, OPTION_TENANT, ""),
-			   job->sandbox, err) < 0)
+	if (open_kept(job, &sandbox, err) < 0)
 		return -1;
 	if (job->path && (workspace_export(&sandbox, job->destination, job->arguments,
 					   job->signals.stopping, err) < 0 ||

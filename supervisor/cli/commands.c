@@ -64,7 +64,8 @@ const struct cli_command cli_commands[] = {
 	  "It says on standard error when the watch is in place, and runs until it is stopped.\n" },
 	{ "export", cli_export, "SANDBOX DEST", 2, 2, EXPORTS,
 	  "Write a workspace to a folder or an archive",
-	  DEST_HELP "SANDBOX may be the id of a workspace that `cubby run` kept.\n" },
+	  DEST_HELP
+	  "SANDBOX may be the id of a snapshot, or of a workspace that `cubby run` kept.\n" },
 
 	{ "ls", cli_list, "", 0, 0, LISTS, "List the sandboxes" },
 	{ "inspect", cli_inspect, "SANDBOX", 1, 1, SHOWS, "Describe a sandbox" },

@@ -148,6 +148,9 @@ def test_it_outlives_its_sandbox_and_needs_no_daemon(member, daemon):
     output(member.cubby("snapshot", "export", made, "out.tgz", "--path", "sub"))
     with tarfile.open(member.folder / "out.tgz") as archive:
         assert [file.name for file in archive if file.isreg()] == ["sub/f"]
+    output(member.cubby("export", made, "folder"))
+    assert (member.folder / "folder/sub/f").read_text() == "bytes"
+    refused(member.cubby("destroy", made), "not_found", status=1)
     daemon.start()
     fork = create(member, "--from", made)
     daemon.restart()
