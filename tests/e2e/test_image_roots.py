@@ -1,5 +1,6 @@
 """Sandboxes whose root is an imported image."""
 
+import os
 import subprocess
 
 import pytest
@@ -194,6 +195,8 @@ def test_apt_installs_into_a_private_root_that_lasts_until_reset(use, root, memb
                                                                  web, storage):
     use(WRITABLE, f"disk: 64MiB, storage: {storage}, network: {{allow: [allowed.test]}}")
     add(root, "one", images.DEBIAN)
+    if storage == "memory" and tuple(map(int, os.uname().release.split(".")[:2])) < (6, 6):
+        return refused(member.sh("true"), "unavailable", "Linux 6.6")
     images.make_mirror(images.write(GREETER, root.folder / "package"), web.files / "mirror")
     box, other = create(member), create(member)
     box.sh("""set -e; rm -f /etc/apt/sources.list.d/* /usr/bin/tac
