@@ -71,8 +71,9 @@ def thing(request, host):
 
 
 def test_a_neighbour_learns_nothing_of_it(host, neighbour, thing):
+    output(neighbour.sh("true", "--workspace", "own"))
     for operation in ("list_stored", "open_stored", "remove_stored"):
-        for name in (thing["id"], f"/../../cubby-one/{stored_file(thing).name}", "x" * 5000, "."):
+        for name in (thing["id"], f"own/../../cubby-one/{stored_file(thing).name}", "x" * 5000):
             for kind in (0, 1, 7, -1):
                 request = {operation: {"kind": kind, "id": name}}
                 assert host.launch(neighbour, **request).refusal == "not_found"

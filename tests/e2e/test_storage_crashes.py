@@ -253,8 +253,8 @@ def test_two_that_are_made_at_once_cannot_share_one_place_in_the_quota(quick, po
     assert [file.name for file in STORED.glob("*/*")] == ["workspace.rival"]
 
 
-def test_nothing_slow_is_done_under_the_records_lock(quick):
-    quick.hold(**USE_W)
+def test_nothing_slow_is_done_under_the_records_lock(host):
+    host.hold(**USE_W)
     slow = []
 
     def at_step(step):
