@@ -10,10 +10,12 @@ import pytest
 
 import stepper
 from box import is_alive, kill
-from harness import LAUNCHER, PATIENCE, STATE, eventually, leftovers, output, processes, status
+from harness import (LAUNCHER, PATIENCE, STATE, children, eventually, leftovers, output, processes,
+                     status)
 from test_crashes import STRIDE
 from test_launcher_lasting import Keeper, await_no_keeper, cubbyd, granted, host  # noqa: F401
 from test_launcher_stored import STORED, USE_W, W, end, snapshot
+from wire import frame
 
 # The calls after which more is stored, locked, mounted, stopped or running than before.
 EFFECTS = {"clone3", "fallocate", "flock", "fsmount", "fsync", "ioctl", "linkat", "mkdirat",
@@ -59,11 +61,12 @@ class Stepped(Keeper):
     def begin(self, name):
         self.do(recall=name)
         self.start()
-        self.pid = int(status(processes("cubby-init")[0])["PPid"])
+        self.init_pid, = processes("cubby-init")
+        self.pid = int(status(self.init_pid)["PPid"])
 
 
 class Moments:
-    """Goes on for as long as there is a later moment, at which at_step() kills a process."""
+    """Goes on while there is a later call of the launcher's, at which at_step() kills."""
 
     def __init__(self, stride, victim=lambda step: step.pid):
         self.stride, self.victim, self.due = stride * STRIDE, victim, 1
@@ -77,7 +80,7 @@ class Moments:
             self.due += self.stride
 
     def at_step(self, step):
-        if step.name in EFFECTS and (pid := self.victim(step)):
+        if step.role in ("cli", "launcher") and step.name in EFFECTS and (pid := self.victim(step)):
             self.count += 1
             if self.count == self.due:
                 self.step = step
@@ -118,6 +121,11 @@ def filled(host, **fields):
     return keeper.id
 
 
+def recall_briefly(host, name):
+    with Keeper(host.cubbyd) as keeper:
+        return not keeper.refuses(recall=name)
+
+
 def test_a_snapshot_whose_helper_is_killed_costs_the_sandbox_nothing(quick, limits, storage):
     limits(f"disk: 8MiB, storage: {storage}")
     with Stepped() as keeper:
@@ -125,12 +133,11 @@ def test_a_snapshot_whose_helper_is_killed_costs_the_sandbox_nothing(quick, limi
         keeper.start()
         keeper.sh("echo kept >f; echo private >/tmp/f")
         pid, = processes("cubby-launcher")
-        moments, outcomes = Moments(3, lambda step: step.pid != pid and step.pid), set()
+        moments, outcomes = Moments(4, lambda step: step.pid != pid and step.pid), set()
         for moment in moments:
             keeper.do(open_files={})
             worker, = processes("cubby-files")
-            keeper.at_step = lambda step: (step.role == "launcher" and step.pid != worker
-                                           and moment.at_step(step))
+            keeper.at_step = lambda step: step.pid != worker and moment.at_step(step)
             code = keeper.refuses(snapshot=True)
             keeper.at_step = lambda step: None
             assert status(worker)["State"][0] != "T", moment.step
@@ -144,8 +151,7 @@ def test_a_snapshot_whose_helper_is_killed_costs_the_sandbox_nothing(quick, limi
 def test_a_keeper_killed_during_a_snapshot_takes_its_helpers_along(quick, limits, fields):
     limits("disk: 8MiB")
     made, counts = filled(quick, **fields), set()
-    for moment in Moments(6, lambda step: step.role == "launcher" and keeper.pid):
-        await_no_keeper()
+    for moment in Moments(7, lambda step: keeper.pid):
         survivors = []
 
         def at_step(step):
@@ -154,16 +160,21 @@ def test_a_keeper_killed_during_a_snapshot_takes_its_helpers_along(quick, limits
                 eventually(lambda: not is_alive(keeper.pid))
             elif moment.step and step.name in ("syncfs", "linkat"):
                 survivors.append(step)
-        with Stepped() as keeper:
+        with Stepped() as keeper:  # This ends only if the workload is thawed, and so can die.
             keeper.begin(made)
-            keeper.at_step = at_step
-            reply = keeper.attempt(snapshot=True)
-            keeper.at_step = at_step if moment.step else lambda step: None
-            if not moment.step:
-                keeper.do(stop=True)
+            with keeper.open_lane() as link:
+                link.sendall(frame("InitRequest", command=1, exec={"argv": ["/bin/sleep", "999"]}))
+                assert eventually(lambda: any(map(children, children(keeper.init_pid))))
+                keeper.at_step = at_step
+                reply = keeper.attempt(snapshot=True)
+                keeper.at_step = at_step if moment.step else lambda step: None
+                kill(keeper.pid)
+            await_no_keeper()
+            assert eventually(lambda: recall_briefly(quick, made))
         assert not survivors, moment.step
         counts.add(count := clear_snapshots(quick))
         assert count or not reply
+        await_no_keeper()
     assert counts == {0, 1}
     keeper = quick.recall(made)
     keeper.start()
@@ -188,7 +199,7 @@ def test_a_fork_that_is_killed_leaves_only_the_snapshot(quick, limits, spec):
 def test_a_first_use_that_is_killed_leaves_no_workspace_or_a_free_one(quick, limits, member):
     limits("disk: 8MiB")
     found = set()
-    for moment in Moments(4, lambda step: step.role == "launcher" and step.pid):
+    for moment in Moments(5):
         with Stepped(moment.at_step) as keeper:
             keeper.attempt(tenant="cubby-one", create={"template": "default", **USE_W})
         found.add(len(list(STORED.glob("*/*"))))
@@ -216,13 +227,12 @@ def test_a_write_during_the_copy_is_noticed(host, writes, code):
         if step.name == "syncfs":
             flushed.append(step)
         elif step.name == "pwrite64" and len(done) < min(len(flushed), writes):
-            with open(f"/proc/{init}/root/workspace/f", "a") as file:
+            with open(f"/proc/{keeper.init_pid}/root/workspace/f", "a") as file:
                 done.append(file.write("late\n"))
                 file.flush()
                 os.fsync(file.fileno())
     with Stepped() as keeper:
         keeper.begin(made)
-        init, = processes("cubby-init")
         keeper.at_step = at_step
         reply = keeper.ask(snapshot=True)
         keeper.do(stop=True)
