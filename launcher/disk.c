@@ -36,7 +36,8 @@ static bool try_reserve(int image, uint64_t size)
 	struct stat status;
 	uint64_t missing;
 
-	must(fstatfs(image, &host) < 0 ? -1 : fstat(image, &status), "measure the host's disk");
+	must(fstatfs(image, &host), "measure the host's disk");
+	must(fstat(image, &status), "examine the sandbox's disk");
 	if (host.f_type == ZFS_SUPER_MAGIC ||
 	    (host.f_type == BTRFS_SUPER_MAGIC &&
 	     ioctl(image, SET_FILE_FLAGS, &(int){ NO_COPY_ON_WRITE }) < 0))

@@ -152,14 +152,16 @@ def test_a_keeper_killed_during_a_snapshot_takes_its_helpers_along(quick, limits
     limits("disk: 8MiB")
     made, counts = filled(quick, **fields), set()
     for moment in Moments(7, lambda step: keeper.pid):
-        survivors = []
+        survivors, seen = [], set()
 
         def at_step(step):
             moment.at_step(step)
             if moment.step is step:
                 eventually(lambda: not is_alive(keeper.pid))
-            elif moment.step and step.name in ("syncfs", "linkat"):
-                survivors.append(step)
+            elif moment.step:  # Each may have had one call waiting already.
+                if step.pid in seen and step.name in ("syncfs", "linkat"):
+                    survivors.append(step)
+                seen.add(step.pid)
         with Stepped() as keeper:  # This ends only if the workload is thawed, and so can die.
             keeper.begin(made)
             with keeper.open_lane() as link:
@@ -228,15 +230,18 @@ def test_a_write_during_the_copy_is_noticed(host, writes, code):
             flushed.append(step)
         elif step.name == "pwrite64" and len(done) < min(len(flushed), writes):
             with open(f"/proc/{keeper.init_pid}/root/workspace/f", "a") as file:
-                done.append(file.write("late\n"))
+                file.write("late\n")
                 file.flush()
                 os.fsync(file.fileno())
+            done.append(status(worker)["State"])
     with Stepped() as keeper:
         keeper.begin(made)
+        keeper.do(open_files={})
+        worker, = processes("cubby-files")
         keeper.at_step = at_step
         reply = keeper.ask(snapshot=True)
         keeper.do(stop=True)
-    assert (reply.failure.code, len(done)) == (code, writes)
+    assert (reply.failure.code, done) == (code, ["T (stopped)"] * writes)
     for item in reply.stored:
         assert host.run(snapshot=item.id).sh("cat f") == "kept\nlate\n"
 
