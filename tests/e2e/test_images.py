@@ -160,6 +160,13 @@ def test_a_folder_is_read_without_what_is_mounted_in_it(root, mount):
     assert contents("one") == {**BASE, "etc": "/", "proc": "/"}
 
 
+def test_a_sparse_file_takes_no_room(root):
+    output(root.host("sh", "-ec", "truncate -s 1G big; echo end >>big; tar cSf sparse.tar big"))
+    add(root, "one", "sparse.tar")
+    with mounted("one") as top, open(top / "big", "rb") as big:
+        assert os.pread(big.fileno(), 9, (1 << 30) - 1) == b"\0end\n"
+
+
 def test_an_images_own_attributes_are_dropped(root):
     planted = {f"SCHILY.xattr.{name}": "y" for name in
                ("user.overlay.opaque", "trusted.overlay.opaque", "user.overlay.whiteout", "user.a")}
