@@ -425,11 +425,14 @@ def under_way(root, name, **options):
     """An import that waits for the rest of its tar. It completes after the block."""
     with root.start("image", "import", name, "-", stdin=subprocess.PIPE, binary=True,
                     **options) as process:
-        process.stdin.write(tar(BASE))
-        process.stdin.flush()
-        assert eventually(lambda: list(STORE.glob("drafts/*/*/etc/old")))
-        yield process
-        process.communicate(timeout=PATIENCE)
+        try:
+            process.stdin.write(tar(BASE))
+            process.stdin.flush()
+            assert eventually(lambda: list(STORE.glob("drafts/*/*/etc/old")))
+            yield process
+            process.communicate(timeout=PATIENCE)
+        finally:
+            process.kill()
 
 
 def assert_confined(pid, capabilities):
