@@ -133,7 +133,7 @@ def test_a_root_keeps_owners_modes_and_times_but_nothing_privileged(root, as_fol
     tree = {"etc": folder(), "tmp": folder(mode=0o1777), "manifest.json": "not an image's",
             "mail": folder(mode=0o2775, gid=8, mtime=5), "mail/box": file("x", uid=7, mode=0o400),
             "closed": folder(mode=0, uid=65535), "closed/big": file(bytes(99999), mode=0, mtime=6),
-            "su": file("x", mode=0o6755), "also": hard_link("su"), "far": file(uid=65536, gid=9),
+            "su": file(mode=0o6755), "also": hard_link("su"), "far": file(uid=65536, gid=9),
             "out": link("/etc/shadow", uid=3, gid=4, mtime=7), "caf\udce9 e\u0301": "",
             "disk": file(type=tarfile.BLKTYPE, devmajor=4000), "pipe": file(type=tarfile.FIFOTYPE)}
     result = attempt(root, "one", images.write(tree, root.folder / "f") if as_folder else tree)
@@ -540,10 +540,9 @@ def after_a_power_cut(disk):
 
 
 def test_a_power_cut_leaves_the_old_state_or_the_new_and_starts_never_wait_for_a_sync(root, disk):
-    root.write({"new": tar(LOWER)})
-    add(root, "one", BASE)
+    root.write({"old": tar(BASE), "new": tar(LOWER)})
     records = os.open(STATE / "records", os.O_RDONLY)
-    for args, new in CHANGED:
+    for args, new in (["import", "one", "old"], OLD), *CHANGED:
         old, seen = state(), []
 
         def cut(step):
