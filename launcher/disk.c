@@ -179,14 +179,14 @@ int disk_lock(int image, int64_t patience_ms)
 	return 0;
 }
 
-static int attach_loop(int image, char device[32])
+static int attach_loop(int image, bool direct, char device[32])
 {
 	auto_close int control =
 		must(open("/dev/loop-control", O_RDWR | O_CLOEXEC), "use loop devices");
 	struct loop_config config = {
 		.fd = (uint32_t)image,
 		.block_size = BLOCK,
-		.info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO,
+		.info.lo_flags = LO_FLAGS_AUTOCLEAR | (direct ? LO_FLAGS_DIRECT_IO : 0),
 	};
 
 	if (disk_lock(image, RELEASE_MS) < 0)
@@ -205,12 +205,15 @@ static int attach_loop(int image, char device[32])
 	}
 }
 
+/* One that is only read goes through the host's cache, which reads ahead from file to file. */
 void disk_mount(struct volume *volume, const char *mode)
 {
+	const bool direct = !streq(mode, "ro");
 	char device[32];
-	auto_close int loop = attach_loop(volume->image, device);
+	auto_close int loop = attach_loop(volume->image, direct, device);
 
-	check_direct_io(loop, volume->image);
+	if (direct)
+		check_direct_io(loop, volume->image);
 	volume->mount = mount_new("ext4", MOUNT_WRITABLE | MOUNT_ATTR_NOATIME,
 				  "source=%s,%s,nodiscard,noinit_itable,no_prefetch_block_bitmaps,"
 				  "errors=remount-ro",

@@ -92,6 +92,7 @@ static const struct allowed_call for_copies[] = {
 	{ SCMP_SYS(unlinkat), 2, UINT32_MAX, AT_REMOVEDIR },
 	{ SCMP_SYS(mknodat) },
 	{ SCMP_SYS(sendfile) },
+	{ SCMP_SYS(fadvise64) },
 	{ SCMP_SYS(fchmod) },
 	{ SCMP_SYS(fchmodat) },
 	{ SCMP_SYS(fchownat) },

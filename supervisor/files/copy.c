@@ -73,6 +73,8 @@ static int copy_file(struct copy *copy, struct likeness *file, struct error *err
 		to = fs_open_beneath(file->to, file->name, O_WRONLY | O_CREAT | O_EXCL, 0600);
 	if (to < 0)
 		return likeness_fail(err, file->name);
+	/* Or each small file would be a wait for the disk. */
+	(void)posix_fadvise(from, 0, LARGE_FILE, POSIX_FADV_WILLNEED);
 	file->from = from;
 	file->to = to;
 	/* Large files are shared out, or this thread would only wait. */
