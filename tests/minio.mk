@@ -1,5 +1,5 @@
 # The S3 server for the tests of buckets, which Debian does not have. The rigs have no network.
-test test-e2e test-v2: $(BUILD)/minio
+test test-e2e test-v2 bench: $(BUILD)/minio
 
 $(BUILD)/minio:
 	@mkdir -p $(@D)

@@ -8,6 +8,7 @@ import density
 import live
 import network
 import peers
+import remote
 import start
 import storage
 import transfer
@@ -15,7 +16,7 @@ from timing import CUBBY, SCRATCH, apply_policy
 
 PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
          "build": transfer.run_build, "live": live.run, "images": storage.run_images,
-         "snapshots": storage.run_snapshots, "density": density.run}
+         "snapshots": storage.run_snapshots, "remote": remote.run, "density": density.run}
 
 
 def leave_overlays() -> None:

@@ -1,6 +1,7 @@
-# The benchmark fills in CORES and WARM.
+# The benchmark fills in the words in capitals.
 version: 1
 resolvers: [198.51.100.10]
+fetch_cidrs: [127.0.0.1/32]
 specs:
   disk: {}
   memory: {storage: memory}
@@ -16,9 +17,7 @@ specs:
   wide-named: {<<: *wide, storage: memory, network: {allow: [bench.test]}}
 environments:
   host: {image: host}
-  large: {image: large}
-  layered: {image: layered}
-  writable: {image: large, user: root, writable_root: true}
+  MORE_ENVIRONMENTS
 templates:
   disk: {spec: disk, environment: host}
   memory: {spec: memory, environment: host}

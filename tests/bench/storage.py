@@ -6,7 +6,6 @@ import json
 import shutil
 import subprocess
 import tarfile
-import tempfile
 import time
 from pathlib import Path
 from typing import Dict, Iterator
@@ -14,8 +13,8 @@ from typing import Dict, Iterator
 import daemon
 import peers
 from start import batches
-from timing import CUBBY, SCRATCH, heading, interleave, row, timed
-from transfer import TAR, make_tree
+from timing import CUBBY, SCRATCH, apply_policy, heading, interleave, row, timed
+from transfer import TAR, fresh_filesystem, make_tree
 
 LAYERS = 40
 
@@ -69,7 +68,7 @@ def compare_imports(root: Path) -> None:
         cubby("image", "rm", "trial")
         return elapsed
 
-    times = interleave({"tar": with_tar, "cubby": with_cubby}, 3)
+    times = interleave({"tar": with_tar, "cubby": with_cubby}, 1)
     heading("A 1 GB image of 50,000 files")
     row("import from tar.gz", "`tar xzf`, `sync`", times["tar"], times["cubby"])
 
@@ -79,11 +78,14 @@ def run_images() -> None:
     compare_imports(root)
     cubby("image", "import", "large", root)
     cubby("image", "import", "layered", make_layered(root, SCRATCH / "layered"))
+    apply_policy(environments=["large: {image: large}", "layered: {image: layered}",
+                               "writable: {image: large, user: root, writable_root: true}"])
     subprocess.run(["sync"], check=True)
     trials = {f"{environment} {spec}": lambda spec=spec, environment=environment: timed(
         CUBBY, "run", "--spec", spec, "--environment", environment, "--", "true")
         for spec in ("memory", "disk") for environment in ("host", "large", "layered", "writable")}
     trials["crun"] = peers.crun(["true"], root)
+    trials["named"] = lambda: timed(CUBBY, "run", "-t", "disk", "--workspace", "kept", "--", "true")
     for title, rounds, size, pause in (("back to back", 10, 30, 0.0), ("50 ms apart", 15, 3, 0.05)):
         times, _ = batches(trials, rounds, size, pause)
         heading(f"Cold start on an image, {title}")
@@ -91,10 +93,10 @@ def run_images() -> None:
             host = times[f"host {spec}"]
             row(f"1 GB, {spec} workspace", "`image: host`", host, times[f"large {spec}"], 1 / 1.2)
             row(f"1 GB, {spec} workspace", "crun, same root", times["crun"], times[f"large {spec}"],
-                2 if spec == "memory" else None)
+                2)
             row(f"1 GB, writable root, {spec}", "`image: host`", host, times[f"writable {spec}"])
             row(f"{LAYERS} layers, {spec}", "`image: host`", host, times[f"layered {spec}"])
-    shutil.rmtree(root)
+        row("a named workspace, no image", "its own disk", times["host disk"], times["named"])
 
 
 @contextlib.contextmanager
@@ -109,13 +111,10 @@ def compare_copies(title: str, tree: Path, rounds: int, target: float = 0) -> No
     box = cubby("create", "-t", "wide-disk", "--in", tree)
     cubby("exec", box, "--", "true")
     snapshot = cubby("snapshot", "create", box)
-    # They stay, since ext4 is slow to make files where it has just removed some.
-    copies = tempfile.mkdtemp(dir=SCRATCH)
 
     def with_cp() -> float:
-        with quiet_disk():
-            copy = tempfile.mkdtemp(dir=copies)
-            return timed("/bin/cp", "-a", tree, copy) + timed("/bin/sync", "-f", copy)
+        with quiet_disk(), fresh_filesystem("disk") as place:
+            return timed("/bin/cp", "-a", tree, place) + timed("/bin/sync", "-f", place)
 
     def made(words: list, removal: list) -> float:
         with quiet_disk():
@@ -140,5 +139,5 @@ def compare_copies(title: str, tree: Path, rounds: int, target: float = 0) -> No
 
 def run_snapshots() -> None:
     with daemon.running():
-        compare_copies("1 GB in 50,000 files", make_tree(SCRATCH / "many", 50_000, 12_500), 5, 2)
+        compare_copies("1 GB in 50,000 files", make_tree(SCRATCH / "many", 50_000, 12_500), 3, 2)
         compare_copies("7 MB in 1,000 files", make_tree(SCRATCH / "few", 1000, 4000), 7)
