@@ -77,6 +77,6 @@ OWN_CGROUPS = $(if $(wildcard /sys/fs/cgroup/cgroup.controllers),,unshare --cgro
 .PHONY: bench
 bench:
 	@packaging/install-packages build bench
-	@$(MAKE) -s -j$$(nproc) all $(DEBIAN_IMAGE)
+	@$(MAKE) -s -j$$(nproc) all
 	@BUILD=$(BUILD) tests/rigs/private-host $(OWN_CGROUPS) \
 		/usr/bin/python3 -B tests/bench/main.py $(BENCH)
