@@ -170,9 +170,12 @@ static void check_direct_io(int loop, int image)
 /* A loop device lets go of the image, and so of its lock, when the last mount of it goes. */
 int disk_lock(int image, int64_t patience_ms)
 {
-	const int kind = (fcntl(image, F_GETFL) & O_ACCMODE) == O_RDONLY ? LOCK_SH : LOCK_EX;
+	const int flags = fcntl(image, F_GETFL);
+	const int kind = (flags & O_ACCMODE) == O_RDONLY ? LOCK_SH : LOCK_EX;
 	const int64_t deadline = deadline_in(patience_ms);
 
+	if (flags < 0)
+		return -1;
 	for (unsigned pause_us = 200; flock(image, kind | LOCK_NB) < 0; pause_us += pause_us / 8)
 		if (errno != EWOULDBLOCK || !deadline_left_ms(deadline) || usleep(pause_us) < 0)
 			return -1;

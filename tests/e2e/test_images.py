@@ -517,7 +517,9 @@ def test_a_fault_at_any_step_leaves_the_old_state_or_the_new(root, args, new, fa
     for chosen in steps:
         def strike(step):
             if step[:3] == chosen:
-                return errno.EIO if fault == "error" else os.kill(step.pid, signal.SIGKILL)
+                if fault == "kill":
+                    os.kill(step.pid, signal.SIGKILL)
+                return errno.EIO  # A process that is let go on makes the call before it dies.
         add(root, "one", BASE)
         assert inventory() == holding(1, 1)
         result = stepper.run(root, ["image", *args], strike)
