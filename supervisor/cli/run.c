@@ -169,9 +169,12 @@ static int run_alone(struct job *job, struct error *err)
 		if (job->destination && save_results(job, &later) < 0)
 			return fail_unsaved(status, &later, err);
 	}
-	/* If the keeper has gone, so has the sandbox, and the status still stands. */
-	(void)!sandbox_finish(&job->sandbox, false, &later);
-	return status;
+	/* The status stands even if the keeper has gone, unless it had a workspace to flush. */
+	if (sandbox_finish(&job->sandbox, false, &later) == 0 || status < 0 ||
+	    job->request.create.n_workspaces == 0)
+		return status;
+	*err = later;
+	return -1;
 }
 
 static int tell_daemon(const struct job *job, const Sandbox *sandbox, Call__OperationCase operation,

@@ -1,11 +1,13 @@
 """Named workspaces, through the command line and the socket."""
 
+import errno
 import io
 import json
 import tarfile
 
 import pytest
 
+import stepper
 from box import Box, code_of, create
 from daemon import Client, records
 from harness import audit, eventually, output, processes, refused
@@ -171,3 +173,9 @@ def test_on_the_socket(member, neighbour, daemon):
         assert [(record.uid, list(record.workspaces))
                 for record in records(member, operation=operation, outcome="ok")] == [
             (member.uid, ["w"])]
+
+
+def test_a_run_whose_workspace_cannot_be_flushed_says_so(root):
+    result = stepper.run(root, ["run", "--workspace", "notes", "--", "/bin/touch", "file"],
+                         lambda step: step[:2] == ("launcher", "syncfs") and errno.EIO)
+    refused(result, "unavailable", "may not be on the disk")
