@@ -7,7 +7,8 @@ SYSTEM := $(DESTDIR)$(if $(filter /usr /usr/local,$(PREFIX)),$(PREFIX)/lib,/etc)
 UNIT := $(SYSTEM)/systemd/system/cubby-sandboxes.service
 UDEV_RULE := $(SYSTEM)/udev/rules.d/59-cubby.rules
 
-PUBLIC_PROTOS := $(patsubst %,proto/%.proto,api audit channel command error network policy stored)
+PUBLIC_PROTOS := $(patsubst %,proto/%.proto,access api approval audit channel command error network \
+	policy stored)
 
 .PHONY: deps install uninstall demo
 deps:

@@ -61,6 +61,7 @@ static const struct {
 	[OPTION_UNTIL] = { "until", "TIME", "up to this time", .kind = &value_time },
 	[OPTION_LAST] = { "last", "N", "only the newest N", .kind = &value_count },
 	[OPTION_FOLLOW] = { "follow", NULL, "go on showing what is new", 'f' },
+	[OPTION_REASON] = { "reason", "TEXT", "tell the asker why" },
 	[OPTION_SHARED] = { "shared", "NAME", "make, or find, the shared instance of this name" },
 	[OPTION_AGENT] = { "agent", "KEY", "the agent that this is for" },
 	[OPTION_TENANT] = { "tenant", "NAME", "act for this tenant" },

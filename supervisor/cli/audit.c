@@ -66,7 +66,7 @@ int cli_audit(const struct arguments *arguments, struct error *err)
 	AuditCall audit = AUDIT_CALL__INIT;
 	auto_listing struct listing listing =
 		listing_begin(&records, arguments, !arguments_has(arguments, OPTION_FOLLOW));
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	audit.operation = arguments_value(arguments, OPTION_OPERATION, "");
 	audit.outcome = arguments_value(arguments, OPTION_OUTCOME, "");
@@ -75,7 +75,7 @@ int cli_audit(const struct arguments *arguments, struct error *err)
 	audit.last = (uint32_t)arguments->numbers[OPTION_LAST];
 	audit.follow = arguments_has(arguments, OPTION_FOLLOW);
 	call.audit = &audit;
-	if (remote_start(&remote, &call, NULL, err) == 0) {
+	if (dialogue_start(&remote, &call, NULL, err) == 0) {
 		if (listing_receive(&listing, &remote, err) < 0)
 			return -1;
 	} else if (!remote.gone || audit.follow || trail_read(&call, &listing, err) < 0) {

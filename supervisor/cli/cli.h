@@ -51,6 +51,7 @@ enum option_id {
 	OPTION_UNTIL,
 	OPTION_LAST,
 	OPTION_FOLLOW,
+	OPTION_REASON,
 	OPTION_SHARED,
 	OPTION_AGENT,
 	OPTION_TENANT,
@@ -116,5 +117,6 @@ cli_handler cli_create, cli_attach, cli_detach, cli_list, cli_inspect, cli_exten
 cli_handler cli_exec, cli_wait, cli_ps, cli_logs, cli_kill;
 cli_handler cli_put, cli_get, cli_files_list, cli_files_stat, cli_files_mkdir, cli_files_move,
 	cli_files_remove, cli_files_watch;
+cli_handler cli_forward, cli_approval_list, cli_approval_allow, cli_approval_deny;
 cli_handler cli_template_add, cli_template_list, cli_template_remove;
 cli_handler cli_credential_add, cli_credential_list, cli_credential_remove;

@@ -16,12 +16,12 @@ struct job {
 	struct destination *destination;
 	bool destroying, no_daemon;
 	struct signals signals;
-	struct remote remote;
+	struct dialogue remote;
 };
 
 static void job_done(struct job *job)
 {
-	remote_done(&job->remote);
+	dialogue_done(&job->remote);
 }
 
 /* The other copy is about to go. One call covers a folder, and an archive of what was skipped. */
@@ -76,19 +76,19 @@ static int collect_kept(const struct job *job, struct error *err)
 static int store_archive(struct job *job, struct error *err)
 {
 	struct transfer transfer = workspace_transfer(job->arguments, -1, job->signals.stopping);
-	struct remote *remote = &job->remote;
+	struct dialogue *remote = &job->remote;
 
-	if (remote_await_descriptor(remote, err) < 0)
+	if (dialogue_await_descriptor(remote, err) < 0)
 		return -1;
 	if (remote->fds.count != 1 || !remote->answer->sandbox)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	transfer.stream = remote->fds.fd[0];
 	if (destination_export(job->destination, NULL, remote->answer->sandbox->created_ns,
 			       &transfer, err) < 0 ||
 	    make_durable(job, err) < 0)
 		return -1;
 	if (remote->answer->stored)
-		remote_send_end(remote);
+		dialogue_send_end(remote);
 	return 0;
 }
 
@@ -114,11 +114,11 @@ static int collect_lasting(struct job *job, struct error *err)
 		call.destroy = &destroy;
 	else
 		call.export = &export;
-	job->remote.cancel = job->signals.stopping;
-	if (remote_start(&job->remote, &call, NULL, err) < 0)
+	job->remote.cancel.fd = job->signals.stopping;
+	if (dialogue_start(&job->remote, &call, NULL, err) < 0)
 		job->no_daemon = job->remote.gone;
 	else if (!job->path || store_archive(job, err) == 0)
-		return remote_finish(&job->remote, err);
+		return dialogue_finish(&job->remote, err);
 	return -1;
 }
 

@@ -45,6 +45,11 @@ const struct cli_command cli_commands[] = {
 	{ "kill", cli_kill, "SANDBOX COMMAND_ID", 2, 2, TAKES(SIGNAL) | ON_SANDBOX,
 	  "Kill a command and all that it started" },
 
+	{ "forward", cli_forward, "SANDBOX [LOCAL:]PORT", 2, 2, ON_SANDBOX,
+	  "Reach a sandbox's port from this host's loopback",
+	  "LOCAL is PORT unless it is given; 0 takes a free one. It prints the address, and runs\n"
+	  "until it is stopped.\n" },
+
 	{ "put", cli_put, "SANDBOX PATH [FILE]", 2, 3, TAKES(APPEND) | TAKES(SYNC) | SHOWS,
 	  "Write a file in a sandbox, from FILE or standard input", PATH_HELP },
 	{ "get", cli_get, "SANDBOX PATH", 2, 2, TAKES(OFFSET) | TAKES(LENGTH) | ON_SANDBOX,
@@ -122,6 +127,12 @@ const struct cli_command cli_commands[] = {
 	  "List the templates that you may use" },
 	{ "template rm", cli_template_remove, "NAME", 1, 1, TAKES(TENANT),
 	  "Remove a template of your own" },
+	{ "approval ls", cli_approval_list, "", 0, 0, LISTS,
+	  "Show the calls that wait for approval" },
+	{ "approval allow", cli_approval_allow, "ID", 1, 1, TAKES(REASON) | TAKES(TENANT),
+	  "Let a waiting call go on", "Whoever made the call cannot allow it.\n" },
+	{ "approval deny", cli_approval_deny, "ID", 1, 1, TAKES(REASON) | TAKES(TENANT),
+	  "Refuse a waiting call" },
 	{ "audit", cli_audit, "[SANDBOX]", 0, 1,
 	  TAKES(OPERATION) | TAKES(OUTCOME) | TAKES(SINCE) | TAKES(UNTIL) | TAKES(LAST) |
 		  TAKES(FOLLOW) | SHOWS,

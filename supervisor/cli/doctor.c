@@ -130,11 +130,11 @@ static void check_grants(const Tenant *grants, char *template)
 static void check_daemon(const struct arguments *arguments)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_TEMPLATES);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	struct error err;
 
 	remote.deadline = deadline_in(DAEMON_PATIENCE_MS);
-	if (remote_ask(&remote, &call, &err) == 0)
+	if (dialogue_ask(&remote, &call, &err) == 0)
 		doctor_say(VERDICT_OK, "daemon", "cubbyd is running");
 	else
 		doctor_say(VERDICT_NOTE, "daemon", "%s. `cubby run` works without it", err.message);

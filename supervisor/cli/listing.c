@@ -43,15 +43,15 @@ void listing_add(struct listing *listing, const void *item)
 	}
 }
 
-int listing_receive(struct listing *listing, struct remote *remote, struct error *err)
+int listing_receive(struct listing *listing, struct dialogue *remote, struct error *err)
 {
 	const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
 		&answer__descriptor, listing->view->field);
 
-	while (!remote_ended(remote)) {
+	while (!dialogue_ended(remote)) {
 		const char *answer;
 
-		if (remote_next(remote, err) < 0)
+		if (dialogue_next(remote, err) < 0)
 			return -1;
 		answer = (const char *)remote->answer;
 		for (size_t i = 0; i < *(const size_t *)(answer + field->quantifier_offset); i++)
@@ -78,9 +78,9 @@ int listing_show(const struct view *view, const struct arguments *arguments, con
 		 struct error *err)
 {
 	auto_listing struct listing listing = listing_begin(view, arguments, true);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
-	if (remote_start(&remote, call, NULL, err) < 0 ||
+	if (dialogue_start(&remote, call, NULL, err) < 0 ||
 	    listing_receive(&listing, &remote, err) < 0)
 		return -1;
 	return listing_end(&listing, err);

@@ -30,7 +30,7 @@ struct listing listing_begin(const struct view *view, const struct arguments *ar
 void listing_add(struct listing *listing, const void *item);
 
 /* Adds the items of every answer that is still to come. */
-int listing_receive(struct listing *listing, struct remote *remote, struct error *err) must_check;
+int listing_receive(struct listing *listing, struct dialogue *remote, struct error *err) must_check;
 
 int listing_end(struct listing *listing, struct error *err) must_check;
 void listing_done(struct listing *listing);

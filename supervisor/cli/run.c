@@ -182,12 +182,12 @@ static int tell_daemon(const struct job *job, const Sandbox *sandbox, Call__Oper
 {
 	Call call = remote_call(job->arguments, operation);
 	DestroyCall destroy = DESTROY_CALL__INIT;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	call.sandbox = sandbox->id;
 	if (operation == CALL__OPERATION_DESTROY)
 		call.destroy = &destroy;
-	return remote_ask(&remote, &call, err);
+	return dialogue_ask(&remote, &call, err);
 }
 
 /* Like save_results(), but success destroys the sandbox. */
@@ -221,7 +221,7 @@ static int exec_in(struct job *job, const Sandbox *sandbox, bool *ret_ran, struc
  */
 static int run_through_daemon(struct job *job, struct error *err)
 {
-	auto_remote struct remote creator = REMOTE_INIT;
+	auto_dialogue struct dialogue creator = REMOTE_INIT;
 	const Sandbox *sandbox;
 	struct error later;
 	bool ran = false;

@@ -88,12 +88,12 @@ static int export(StoredKind kind, const struct arguments *arguments, struct err
 int cli_snapshot_create(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_SNAPSHOT);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
-	if (remote_ask(&remote, &call, err) < 0)
+	if (dialogue_ask(&remote, &call, err) < 0)
 		return -1;
 	if (remote.answer->n_storage != 1)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	if (arguments_has(arguments, OPTION_JSON))
 		listing_print_json(&views[SNAPSHOT], remote.answer->storage[0]);
 	else

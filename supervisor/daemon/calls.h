@@ -35,6 +35,15 @@ operation call_snapshot, call_list_stored, call_remove_stored;
 /* credentials.c */
 operation call_add_credential, call_credentials, call_remove_credential;
 
+/* ports.c */
+operation call_connect;
+
+/* approvals.c */
+operation call_approvals, call_decide;
+
+/* In tools.c. Applies the template's tool rules, before the sandbox is locked. It may wait. */
+operation tools_admit;
+
 /* audit_query.c, usage.c */
 operation call_audit, call_usage;
 

@@ -41,6 +41,7 @@ static const struct route {
 	ROUTE(LOGS) = { call_logs, ON_SANDBOX | USES },
 	ROUTE(WAIT) = { call_wait_for, ON_SANDBOX | USES | SHOWS },
 	ROUTE(KILL) = { call_kill, ON_SANDBOX | USES, "kill" },
+	ROUTE(CONNECT) = { call_connect, ON_SANDBOX | USES | LIVE, "connect_port" },
 
 	ROUTE(PUT) = { call_put, ON_SANDBOX | USES, "put" },
 	ROUTE(GET) = { call_get, ON_SANDBOX | USES, "get" },
@@ -56,6 +57,9 @@ static const struct route {
 	ROUTE(TEMPLATES) = { call_templates },
 	ROUTE(REMOVE_TEMPLATE) = { call_remove_template, 0, "remove_template" },
 	ROUTE(OWN_TEMPLATE) = { call_own_template },
+
+	ROUTE(APPROVALS) = { call_approvals },
+	ROUTE(DECIDE) = { call_decide, 0, "decide" },
 
 	ROUTE(AUDIT) = { call_audit },
 	ROUTE(USAGE) = { call_usage },
@@ -138,6 +142,8 @@ static int run(const struct route *route, struct call *call, struct error *err)
 				    request->sandbox);
 		instance_enter(instance, call, route->flags & USES);
 	}
+	if (tools_admit(call, err) < 0)
+		return -1;
 	if (route->flags & LOCKED)
 		return run_locked(route, call, err);
 	if ((route->flags & LIVE) && instance_require_live(call->instance, err) < 0)

@@ -68,18 +68,18 @@ int cli_kill(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_KILL);
 	KillCall kill = KILL_CALL__INIT;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	kill.signal = (uint32_t)arguments->numbers[OPTION_SIGNAL];
 	call.kill = &kill;
-	return parse_id(arguments, &kill.command, err) < 0 ? -1 : remote_ask(&remote, &call, err);
+	return parse_id(arguments, &kill.command, err) < 0 ? -1 : dialogue_ask(&remote, &call, err);
 }
 
 /* The next answer, from this cubbyd or, by making the call again, from a later one. */
-static int next_from_any_daemon(struct remote *remote, const Call *call, struct error *err)
+static int next_from_any_daemon(struct dialogue *remote, const Call *call, struct error *err)
 {
-	while (remote_next(remote, err) < 0)
-		if (!remote->gone || remote_restart(remote, call, err) < 0)
+	while (dialogue_next(remote, err) < 0)
+		if (!remote->gone || dialogue_restart(remote, call, err) < 0)
 			return -1;
 	return 0;
 }
@@ -100,16 +100,16 @@ int cli_logs(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_LOGS);
 	LogsCall logs = LOGS_CALL__INIT;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	logs.follow = arguments_has(arguments, OPTION_FOLLOW);
 	call.logs = &logs;
 	if (parse_id(arguments, &logs.command, err) < 0 ||
-	    remote_start(&remote, &call, NULL, err) < 0)
+	    dialogue_start(&remote, &call, NULL, err) < 0)
 		return -1;
-	while (!remote_ended(&remote))
+	while (!dialogue_ended(&remote))
 		if ((logs.follow ? next_from_any_daemon(&remote, &call, err)
-				 : remote_next(&remote, err)) < 0 ||
+				 : dialogue_next(&remote, err)) < 0 ||
 		    (remote.answer->output &&
 		     write_output(remote.answer->output, &logs.offset, err) < 0))
 			return -1;
@@ -119,7 +119,7 @@ int cli_logs(const struct arguments *arguments, struct error *err)
 int cli_take_exit(struct command *command, const Answer *answer, struct error *err)
 {
 	if (!answer->command || !answer->command->exit || !exec_exit_ok(answer->command->exit))
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	command->exit = answer->command->exit;
 	if (answer->sandbox) {
 		command->sandbox_id = answer->sandbox->id;
@@ -140,7 +140,7 @@ int cli_wait(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_WAIT);
 	WaitCall wait = WAIT_CALL__INIT;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	struct command command = { .sandbox_id = call.sandbox, .lasting = true };
 	auto_close int report = -1;
 	int status;
@@ -148,7 +148,7 @@ int cli_wait(const struct arguments *arguments, struct error *err)
 	call.wait = &wait;
 	if (report_open(arguments, &report, err) < 0 ||
 	    parse_id(arguments, &wait.command, err) < 0 ||
-	    remote_start(&remote, &call, NULL, err) < 0)
+	    dialogue_start(&remote, &call, NULL, err) < 0)
 		return -1;
 	do {
 		if (next_from_any_daemon(&remote, &call, err) < 0)

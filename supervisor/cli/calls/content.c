@@ -52,25 +52,25 @@ static int plan_upload(struct upload *upload, FilePut *put)
 }
 
 /* Nothing is kept unless `end` follows, so input that fails half way leaves the old file. */
-static int send_upload(const struct upload *upload, struct remote *remote, struct error *err)
+static int send_upload(const struct upload *upload, struct dialogue *remote, struct error *err)
 {
 	int pipe;
 
-	if (remote_await_descriptor(remote, err) < 0)
+	if (dialogue_await_descriptor(remote, err) < 0)
 		return -1;
 	if (remote->fds.count != 1)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	pipe = remote->fds.fd[0];
 	(void)signal(SIGPIPE, SIG_IGN);
 	if (stream_write(pipe, upload->start, upload->start_size) == 0 &&
 	    stream_copy(upload->fd, pipe) == 0) {
 		frame_fds_done(&remote->fds);
-		remote_send_end(remote);
+		dialogue_send_end(remote);
 		return 0;
 	}
 	if (errno != EPIPE)
 		return transfer_path_failed(err, "read", upload->name);
-	return remote_finish(remote, err) < 0 ? -1 : remote_malformed(err);
+	return dialogue_finish(remote, err) < 0 ? -1 : dialogue_malformed(err);
 }
 
 int cli_put(const struct arguments *arguments, struct error *err)
@@ -79,7 +79,7 @@ int cli_put(const struct arguments *arguments, struct error *err)
 	Call call = remote_call(arguments, CALL__OPERATION_PUT);
 	FilePut put = FILE_PUT__INIT;
 	__attribute__((cleanup(upload_done))) struct upload upload = { "-", STDIN_FILENO };
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	if (operands->count > 2 && !streq(operands->list[2], "-")) {
 		upload.name = operands->list[2];
@@ -92,8 +92,9 @@ int cli_put(const struct arguments *arguments, struct error *err)
 	put.sync = arguments_has(arguments, OPTION_SYNC);
 	call.put = &put;
 	call.descriptors = put.more;
-	if (remote_start(&remote, &call, NULL, err) < 0 ||
-	    (put.more && send_upload(&upload, &remote, err) < 0) || remote_finish(&remote, err) < 0)
+	if (dialogue_start(&remote, &call, NULL, err) < 0 ||
+	    (put.more && send_upload(&upload, &remote, err) < 0) ||
+	    dialogue_finish(&remote, err) < 0)
 		return -1;
 	return cli_show_entry(&remote, arguments, err);
 }
@@ -102,7 +103,7 @@ int cli_get(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_GET);
 	FileGet get = FILE_GET__INIT;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	get.path = arguments->operands.list[1];
 	get.offset = arguments->numbers[OPTION_OFFSET];
@@ -115,10 +116,10 @@ int cli_get(const struct arguments *arguments, struct error *err)
 		call.operation_case = CALL__OPERATION_STAT;
 		call.stat = get.path;
 	}
-	if (remote_start(&remote, &call, NULL, err) < 0)
+	if (dialogue_start(&remote, &call, NULL, err) < 0)
 		return -1;
 	do {
-		if (remote_next(&remote, err) < 0)
+		if (dialogue_next(&remote, err) < 0)
 			return -1;
 		if (stream_write(STDOUT_FILENO, remote.answer->data.data, remote.answer->data.len) <
 			    0 ||

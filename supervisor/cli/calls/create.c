@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 struct job {
-	struct remote *remote;
+	struct dialogue *remote;
 	const struct arguments *arguments;
 	struct request *request;
 	struct source *source;
@@ -84,22 +84,22 @@ static int start_call(struct job *job, Call__OperationCase operation, struct err
 	if (job->create.import)
 		fds.fd[fds.count++] =
 			job->pipe[0] >= 0 ? job->pipe[0] : source_archive(job->source);
-	return remote_start(job->remote, &call, &fds, err);
+	return dialogue_start(job->remote, &call, &fds, err);
 }
 
 /* cubbyd may answer without reading it all: to refuse, or because the sandbox exists already. */
 static int hear_daemon(void *context, struct error *err)
 {
-	struct remote *remote = context;
+	struct dialogue *remote = context;
 
-	if (remote_next(remote, err) < 0)
+	if (dialogue_next(remote, err) < 0)
 		return -1;
-	return remote_ended(remote) ? fail(err, ERR_INTERNAL, "the folder is not needed") : 0;
+	return dialogue_ended(remote) ? fail(err, ERR_INTERNAL, "the folder is not needed") : 0;
 }
 
 static int send_source(struct job *job, struct error *err)
 {
-	struct remote *remote = job->remote;
+	struct dialogue *remote = job->remote;
 	struct transfer transfer = workspace_transfer(job->arguments, -1, remote->socket);
 
 	transfer.stream = job->pipe[1];
@@ -110,16 +110,16 @@ static int send_source(struct job *job, struct error *err)
 	 */
 	if (job->pipe[1] >= 0 &&
 	    (hear_daemon(remote, err) < 0 || source_import(job->source, &transfer, err) < 0)) {
-		if (!remote_ended(remote))
+		if (!dialogue_ended(remote))
 			return -1;
 		return remote->answer->failure ? failure_to_error(remote->answer->failure, err) : 0;
 	}
 	close_owned(&job->pipe[1]);
-	remote_send_end(remote);
+	dialogue_send_end(remote);
 	return 0;
 }
 
-int cli_create_sandbox(struct remote *remote, const struct arguments *arguments,
+int cli_create_sandbox(struct dialogue *remote, const struct arguments *arguments,
 		       struct request *request, struct source *source, bool transient,
 		       struct error *err)
 {
@@ -128,9 +128,9 @@ int cli_create_sandbox(struct remote *remote, const struct arguments *arguments,
 
 	job.create.transient = transient;
 	if (start_call(&job, CALL__OPERATION_CREATE, err) < 0 ||
-	    (job.create.import && send_source(&job, err) < 0) || remote_finish(remote, err) < 0)
+	    (job.create.import && send_source(&job, err) < 0) || dialogue_finish(remote, err) < 0)
 		return -1;
-	return remote->answer->sandbox ? 0 : remote_malformed(err);
+	return remote->answer->sandbox ? 0 : dialogue_malformed(err);
 }
 
 int cli_create(const struct arguments *arguments, struct error *err)
@@ -138,7 +138,7 @@ int cli_create(const struct arguments *arguments, struct error *err)
 	const char *in = arguments_value(arguments, OPTION_IN, NULL);
 	auto_request struct request request = { 0 };
 	auto_source struct source *source = NULL;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	int result = request_prepare(&request, arguments, err);
 
 	if (result < 0)
@@ -153,7 +153,7 @@ int cli_create(const struct arguments *arguments, struct error *err)
 int cli_attach(const struct arguments *arguments, struct error *err)
 {
 	auto_request struct request request = { 0 };
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	__attribute__((cleanup(job_done))) struct job job = { &remote, arguments, &request,
 							      JOB_REST };
 	int result;

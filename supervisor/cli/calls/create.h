@@ -9,6 +9,6 @@
  * Leaves the sandbox in remote->answer. `source` may be NULL. A transient one lasts for as long as
  * that connection.
  */
-int cli_create_sandbox(struct remote *remote, const struct arguments *arguments,
+int cli_create_sandbox(struct dialogue *remote, const struct arguments *arguments,
 		       struct request *request, struct source *source, bool transient,
 		       struct error *err) must_check;

@@ -45,7 +45,7 @@ int cli_credential_add(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_tenant_call(arguments, CALL__OPERATION_ADD_CREDENTIAL);
 	Credential credential = CREDENTIAL__INIT;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	char text[MAX_TEXT + 1];
 	ssize_t size;
 
@@ -63,7 +63,7 @@ int cli_credential_add(const struct arguments *arguments, struct error *err)
 	credential.endpoint = arguments_value(arguments, OPTION_ENDPOINT, "");
 	credential.region = arguments_value(arguments, OPTION_REGION, "");
 	call.add_credential = &credential;
-	if (remote_ask(&remote, &call, err) < 0)
+	if (dialogue_ask(&remote, &call, err) < 0)
 		return -1;
 	(void)puts(credential.name);
 	return 0;
@@ -72,10 +72,10 @@ int cli_credential_add(const struct arguments *arguments, struct error *err)
 int cli_credential_remove(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_tenant_call(arguments, CALL__OPERATION_REMOVE_CREDENTIAL);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	call.remove_credential = arguments->operands.list[0];
-	return remote_ask(&remote, &call, err);
+	return dialogue_ask(&remote, &call, err);
 }
 
 static void add_members(struct json_object *object, const void *item)

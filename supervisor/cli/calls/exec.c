@@ -19,7 +19,7 @@
 struct job {
 	struct command command;
 	const struct arguments *arguments;
-	struct remote remote;
+	struct dialogue remote;
 	Answer *first;	    /* It has the command's id and its sandbox. */
 	bool orphaned;	    /* The connection that started it is lost. */
 	uint64_t unsent;    /* A bit for each signal that waits for the next cubbyd. */
@@ -32,7 +32,7 @@ static void job_done(struct job *job)
 	if (job->remote.answer)
 		report_refusals(job->remote.answer->records, job->remote.answer->n_records);
 	command_done(&job->command);
-	remote_done(&job->remote);
+	dialogue_done(&job->remote);
 	frame_message_free(&job->first);
 	free(job->variables);
 }
@@ -50,14 +50,14 @@ static bool signal_orphan(const struct job *job, int number)
 {
 	Call call = call_on_sandbox(job, CALL__OPERATION_KILL);
 	KillCall kill = KILL_CALL__INIT;
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	struct error err;
 
 	kill.command = job->first->command->id;
 	kill.signal = (uint32_t)number;
 	call.kill = &kill;
 	remote.deadline = deadline_in(KILL_MS);
-	return remote_ask(&remote, &call, &err) == 0 || !remote.gone;
+	return dialogue_ask(&remote, &call, &err) == 0 || !remote.gone;
 }
 
 static void send_signal(struct command *command, int number)
@@ -66,11 +66,11 @@ static void send_signal(struct command *command, int number)
 	Chunk chunk = CHUNK__INIT;
 
 	chunk.signal = (uint32_t)number;
-	if (job->orphaned ? signal_orphan(job, number) : remote_send_chunk(&job->remote, &chunk))
+	if (job->orphaned ? signal_orphan(job, number) : dialogue_send_chunk(&job->remote, &chunk))
 		return;
 	if (!job->unsent)
 		text_say("cubbyd is not running; the signal will be sent if it is back within %d s",
-			 REMOTE_RETURN_MS / 1000);
+			 DIALOGUE_RETURN_MS / 1000);
 	job->unsent |= UINT64_C(1) << (number - 1);
 }
 
@@ -82,8 +82,8 @@ static int reconnect(struct job *job, struct error *err)
 	wait.command = job->first->command->id;
 	call.wait = &wait;
 	if (!job->command.output_ended && !job->unsent)
-		job->give_up_at = deadline_in(REMOTE_RETURN_MS);
-	if (remote_start(&job->remote, &call, NULL, err) < 0) {
+		job->give_up_at = deadline_in(DIALOGUE_RETURN_MS);
+	if (dialogue_start(&job->remote, &call, NULL, err) < 0) {
 		if (job->remote.gone && deadline_left_ms(job->give_up_at) > 0)
 			return 0;
 		return fail(err, err->code, "%s. Then `cubby wait %s %" PRIu64 "` gives the status",
@@ -102,13 +102,14 @@ static int hear_daemon(struct command *command, struct error *err)
 
 	if (command->news < 0)
 		return reconnect(job, err);
-	if (remote_next(&job->remote, err) == 0)
-		return remote_ended(&job->remote) ? cli_take_exit(command, job->remote.answer, err)
-						  : 0;
+	if (dialogue_next(&job->remote, err) == 0)
+		return dialogue_ended(&job->remote)
+			       ? cli_take_exit(command, job->remote.answer, err)
+			       : 0;
 	if (!job->remote.gone)
 		return -1;
 	job->orphaned = true;
-	job->give_up_at = deadline_in(REMOTE_RETURN_MS);
+	job->give_up_at = deadline_in(DIALOGUE_RETURN_MS);
 	command->news = -1;
 	return 0;
 }
@@ -122,7 +123,7 @@ static int take_start(struct job *job, const Exec *exec, struct error *err)
 	if (!first->more)
 		return cli_take_exit(command, first, err);
 	if (!first->command || !first->sandbox)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	job->first = job->remote.answer;
 	job->remote.answer = NULL;
 	command->sandbox_id = first->sandbox->id;
@@ -170,12 +171,12 @@ int cli_exec_in_foreground(const struct arguments *arguments, const Call *call, 
 	sent.exec = &exec;
 	sent.descriptors = true;
 	if ((terminal.fd >= 0 && add_terminal_name(&job, &exec, err) < 0) ||
-	    remote_start(&job.remote, &sent, NULL, err) < 0 || signals_watch(&signals, err) < 0)
+	    dialogue_start(&job.remote, &sent, NULL, err) < 0 || signals_watch(&signals, err) < 0)
 		return -1;
-	job.remote.cancel = signals.stopping;
-	if (remote_next(&job.remote, err) < 0)
+	job.remote.cancel.fd = signals.stopping;
+	if (dialogue_next(&job.remote, err) < 0)
 		return (number = signals_next(signals.stopping)) ? 128 + number : -1;
-	job.remote.cancel = -1;
+	job.remote.cancel.fd = -1;
 	job.command.sandbox_id = call->sandbox;
 	*ret_ran = true;
 	if (take_start(&job, &exec, err) < 0)
@@ -195,14 +196,14 @@ static int run_in_foreground(const struct arguments *arguments, const Call *call
 
 static int run_in_background(const struct arguments *arguments, const Call *call, struct error *err)
 {
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	if (arguments_has(arguments, OPTION_REPORT))
 		return misuse(err, "for a background command, give --report to `cubby wait`");
-	if (remote_ask(&remote, call, err) < 0)
+	if (dialogue_ask(&remote, call, err) < 0)
 		return -1;
 	if (!remote.answer->command)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	printf("%" PRIu64 "\n", remote.answer->command->id);
 	return 0;
 }

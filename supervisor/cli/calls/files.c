@@ -31,13 +31,13 @@ static void add_row(struct table *table, const void *item)
 static const struct view entries = { "entries", add_members, "TYPE MODE SIZE MODIFIED PATH",
 				     add_row };
 
-int cli_show_entry(const struct remote *remote, const struct arguments *arguments,
+int cli_show_entry(const struct dialogue *remote, const struct arguments *arguments,
 		   struct error *err)
 {
 	if (!arguments_has(arguments, OPTION_JSON))
 		return 0;
 	if (!remote->answer->entry)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	listing_print_json(&entries, remote->answer->entry);
 	return 0;
 }
@@ -57,14 +57,14 @@ int cli_files_list(const struct arguments *arguments, struct error *err)
 	Call call = remote_call(arguments, CALL__OPERATION_LIST_FILES);
 	FileList list = FILE_LIST__INIT;
 	auto_listing struct listing listing = listing_begin(&entries, arguments, true);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	struct words paths = paths_of(arguments);
 
 	list.depth = (uint32_t)arguments->numbers[OPTION_DEPTH];
 	call.list_files = &list;
 	for (size_t i = 0; i < paths.count; i++) {
 		list.path = paths.list[i];
-		if (remote_start(&remote, &call, NULL, err) < 0 ||
+		if (dialogue_start(&remote, &call, NULL, err) < 0 ||
 		    listing_receive(&listing, &remote, err) < 0)
 			return -1;
 	}
@@ -75,14 +75,14 @@ int cli_files_stat(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_STAT);
 	auto_listing struct listing listing = listing_begin(&entries, arguments, false);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	for (size_t i = 1; i < arguments->operands.count; i++) {
 		call.stat = arguments->operands.list[i];
-		if (remote_ask(&remote, &call, err) < 0)
+		if (dialogue_ask(&remote, &call, err) < 0)
 			return -1;
 		if (!remote.answer->entry)
-			return remote_malformed(err);
+			return dialogue_malformed(err);
 		listing_add(&listing, remote.answer->entry);
 	}
 	return listing_end(&listing, err);
@@ -90,9 +90,9 @@ int cli_files_stat(const struct arguments *arguments, struct error *err)
 
 static int change(const struct arguments *arguments, const Call *call, struct error *err)
 {
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
-	return remote_ask(&remote, call, err) < 0 ? -1 : cli_show_entry(&remote, arguments, err);
+	return dialogue_ask(&remote, call, err) < 0 ? -1 : cli_show_entry(&remote, arguments, err);
 }
 
 /* Makes the call for each path in turn, which is put in *path, until one fails. */
@@ -152,12 +152,12 @@ int cli_files_watch(const struct arguments *arguments, struct error *err)
 	Call call = remote_call(arguments, CALL__OPERATION_WATCH);
 	FileWatch watch = FILE_WATCH__INIT;
 	auto_listing struct listing listing = listing_begin(&events, arguments, false);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	watch.path = paths_of(arguments).list[0];
 	watch.recursive = arguments_has(arguments, OPTION_RECURSIVE);
 	call.watch = &watch;
-	if (remote_start(&remote, &call, NULL, err) < 0 || remote_next(&remote, err) < 0)
+	if (dialogue_start(&remote, &call, NULL, err) < 0 || dialogue_next(&remote, err) < 0)
 		return -1;
 	text_say("watching %s", watch.path);
 	return listing_receive(&listing, &remote, err);

@@ -4,5 +4,5 @@
 #include "supervisor/cli/listing.h"
 
 /* With --json, prints the entry in the last answer. */
-int cli_show_entry(const struct remote *remote, const struct arguments *arguments,
+int cli_show_entry(const struct dialogue *remote, const struct arguments *arguments,
 		   struct error *err) must_check;

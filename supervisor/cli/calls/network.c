@@ -84,7 +84,7 @@ int cli_network(const struct arguments *arguments, struct error *err)
 	NetworkRules rules = NETWORK_RULES__INIT;
 	auto_free uint32_t *ports =
 		calloc(arguments->options[OPTION_HOST_PORT].count + 1, sizeof *ports);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	if (!ports)
 		return fail(err, ERR_UNAVAILABLE, "out of memory");
@@ -94,10 +94,10 @@ int cli_network(const struct arguments *arguments, struct error *err)
 	network.rules = !is_empty(&rules) || arguments_has(arguments, OPTION_NONE) ? &rules : NULL;
 	network.reset = arguments_has(arguments, OPTION_RESET);
 	call.network = &network;
-	if (remote_ask(&remote, &call, err) < 0)
+	if (dialogue_ask(&remote, &call, err) < 0)
 		return -1;
 	if (!remote.answer->network)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	if (arguments_has(arguments, OPTION_JSON))
 		listing_print_json(&(struct view){ 0 }, remote.answer->network);
 	else if (!network.rules && !network.reset)

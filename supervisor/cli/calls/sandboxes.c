@@ -128,12 +128,12 @@ static int describe(const Sandbox *sandbox, struct error *err)
 	return table_print(&table, err);
 }
 
-int cli_finish_change(struct remote *remote, const struct arguments *arguments, struct error *err)
+int cli_finish_change(struct dialogue *remote, const struct arguments *arguments, struct error *err)
 {
-	if (remote_finish(remote, err) < 0)
+	if (dialogue_finish(remote, err) < 0)
 		return -1;
 	if (!remote->answer->sandbox)
-		return remote_malformed(err);
+		return dialogue_malformed(err);
 	if (arguments_has(arguments, OPTION_JSON))
 		listing_print_json(&sandboxes, remote->answer->sandbox);
 	return 0;
@@ -141,9 +141,9 @@ int cli_finish_change(struct remote *remote, const struct arguments *arguments, 
 
 static int change(const struct arguments *arguments, Call call, struct error *err)
 {
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
-	if (remote_start(&remote, &call, NULL, err) < 0 ||
+	if (dialogue_start(&remote, &call, NULL, err) < 0 ||
 	    cli_finish_change(&remote, arguments, err) < 0)
 		return -1;
 	if (call.operation_case == CALL__OPERATION_INSPECT &&

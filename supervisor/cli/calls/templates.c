@@ -15,16 +15,16 @@
 Answer *cli_find_own_template(const struct arguments *arguments, char *name)
 {
 	Call call = remote_tenant_call(arguments, CALL__OPERATION_OWN_TEMPLATE);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	struct error unused;
 	Answer *answer;
 
 	call.own_template = name;
 	remote.deadline = deadline_in(LOOKUP_MS);
-	if (remote_start(&remote, &call, NULL, &unused) < 0)
+	if (dialogue_start(&remote, &call, NULL, &unused) < 0)
 		return NULL;
 	do {
-		if (remote_next(&remote, &unused) < 0)
+		if (dialogue_next(&remote, &unused) < 0)
 			return NULL;
 	} while (remote.answer->more && remote.answer->n_templates == 0);
 	answer = remote.answer;
@@ -84,7 +84,7 @@ static int compile(char *name, char *file, Template **ret, struct error *err)
 int cli_template_add(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_tenant_call(arguments, CALL__OPERATION_ADD_TEMPLATE);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	auto_message Template *template = NULL;
 	int status =
 		compile(arguments->operands.list[0], arguments->operands.list[1], &template, err);
@@ -92,7 +92,7 @@ int cli_template_add(const struct arguments *arguments, struct error *err)
 	if (status != 0)
 		return status;
 	call.add_template = template;
-	if (remote_ask(&remote, &call, err) < 0)
+	if (dialogue_ask(&remote, &call, err) < 0)
 		return -1;
 	(void)puts(template->name);
 	return 0;
@@ -101,10 +101,10 @@ int cli_template_add(const struct arguments *arguments, struct error *err)
 int cli_template_remove(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_tenant_call(arguments, CALL__OPERATION_REMOVE_TEMPLATE);
-	auto_remote struct remote remote = REMOTE_INIT;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	call.remove_template = arguments->operands.list[0];
-	return remote_ask(&remote, &call, err);
+	return dialogue_ask(&remote, &call, err);
 }
 
 static const Template *template_of(const TemplateSummary *summary)

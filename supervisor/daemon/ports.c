@@ -1,0 +1,7 @@
+#include "supervisor/daemon/calls.h"
+
+int call_connect(struct call *call, struct error *err)
+{
+	(void)call, (void)err;
+	return fail(err, ERR_UNAVAILABLE, "this is being built");
+}

@@ -1,0 +1,7 @@
+#include "supervisor/gateway/site.h"
+
+int mcp_serve(struct exchange *exchange, struct error *err)
+{
+	(void)exchange, (void)err;
+	return fail(err, ERR_UNAVAILABLE, "this is being built");
+}

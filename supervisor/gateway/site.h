@@ -1,0 +1,26 @@
+/* The names under which the gateway answers, and what each of them serves. */
+#pragma once
+
+#include "supervisor/gateway/exchange.h"
+
+#define ORIGIN_TEXT 320
+
+/* As in "https://example.com:8443": the API's, by the name that this client used. */
+const char *site_origin(const struct exchange *exchange, char text[ORIGIN_TEXT]);
+
+/* The origin of a sandbox's port: PORT-SANDBOX.DOMAIN. Fails if the gateway has no such domain. */
+int site_port_origin(const struct exchange *exchange, const char *sandbox, unsigned port,
+		     char text[ORIGIN_TEXT], struct error *err) must_check;
+
+/* Checks Host and Origin, and passes the request to one of the three below. */
+exchange_handler site_serve;
+
+/* In api/: every path on the gateway's own names but /mcp. Any Origin is the gateway's own. */
+exchange_handler api_serve;
+
+/* In mcp/: /mcp, likewise. */
+exchange_handler mcp_serve;
+
+/* In ports/: every path on a port's `origin`. The request's Origin has not been checked. */
+int ports_serve(struct exchange *exchange, const char *origin, const char *sandbox, unsigned port,
+		struct error *err) must_check;
