@@ -8,6 +8,9 @@
 /* The length of the well-formed UTF-8 character that starts text, or 0. */
 size_t text_char_length(const char *text);
 
+/* The same, of text that ends after size bytes, which is at least 1. */
+size_t text_char_length_within(const char *text, size_t size);
+
 /* Whether that character is one of C0, C1 or DEL. */
 bool text_is_control(const char *text);
 

@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <nettle/base64.h>
+#include <sys/param.h>
 #include <time.h>
 
 #define NS_PER_SECOND 1000000000
@@ -24,59 +25,99 @@ const char *json_format_time(int64_t ns, bool precise, char text[TIME_TEXT])
 	return text;
 }
 
+/* Formats go by their files' endings. */
+static const char *const spellings[][2] = {
+	{ "FILES_FORMAT_STREAM", "default" },  { "FILES_FORMAT_TAR", "tar" },
+	{ "FILES_FORMAT_TAR_GZIP", "tar.gz" }, { "FILES_FORMAT_TAR_ZSTD", "tar.zst" },
+	{ "FILES_FORMAT_ZIP", "zip" },
+};
+
 const char *json_format_enum(const ProtobufCEnumDescriptor *type, int value, char text[ENUM_TEXT])
 {
 	const ProtobufCEnumValue *known = protobuf_c_enum_descriptor_get_value(type, value);
+	const char *name = known ? known->name : "unknown";
 
-	(void)snprintf(text, ENUM_TEXT, "%s", known ? known->name : "unknown");
+	for (size_t i = 0; i < ARRAY_LEN(spellings); i++)
+		if (streq(name, spellings[i][0]))
+			name = spellings[i][1];
+	(void)snprintf(text, ENUM_TEXT, "%s", name);
 	for (char *letter = text; *letter; letter++)
 		*letter = (char)tolower((unsigned char)*letter);
 	return text;
 }
 
+static char *put_escape(char *to, unsigned code)
+{
+	*to++ = '\\';
+	*to++ = 'u';
+	for (int shift = 12; shift >= 0; shift -= 4)
+		*to++ = "0123456789abcdef"[code >> shift & 0xf];
+	return to;
+}
+
+/* Through a buffer of its own: a call to stdio for each character would take ten times as long. */
+void json_print_escaped(FILE *out, const char *text, size_t size)
+{
+	char buffer[4096], *to = buffer;
+
+	for (size_t i = 0, length; i < size; i += length) {
+		const unsigned char byte = (unsigned char)text[i];
+
+		length = byte < 0x80 ? 1 : text_char_length_within(text + i, size - i);
+		if (byte >= ' ' && byte < 0x7f && byte != '"' && byte != '\\') {
+			*to++ = (char)byte;
+		} else if (length == 0) {
+			to = put_escape(to, 0xfffd);
+			length = 1;
+		} else if (length == 1 || text_is_control(text + i)) {
+			to = put_escape(to, (unsigned char)text[i + length - 1]);
+		} else {
+			to = mempcpy(to, text + i, length);
+		}
+		if (to > buffer + sizeof buffer - strlen("\\u0000") || i + length == size) {
+			(void)fwrite(buffer, 1, (size_t)(to - buffer), out);
+			to = buffer;
+		}
+	}
+}
+
 void json_print_string(FILE *out, const char *text)
 {
 	(void)fputc('"', out);
-	while (*text) {
-		const unsigned char *bytes = (const unsigned char *)text;
-		size_t length = text_char_length(text);
-
-		if (length == 0)
-			(void)fputs("\\ufffd", out);
-		else if (text_is_control(text) || *text == '"' || *text == '\\')
-			(void)fprintf(out, "\\u%04x", bytes[length - 1]);
-		else
-			(void)fwrite(text, length, 1, out);
-		text += length ? length : 1;
-	}
+	json_print_escaped(out, text, strlen(text));
 	(void)fputc('"', out);
 }
 
-static void print_bytes(FILE *out, const ProtobufCBinaryData *bytes)
+void json_print_bytes(FILE *out, const void *data, size_t size)
 {
-	(void)fputc('"', out);
-	for (size_t done = 0; done < bytes->len; done += 3) {
-		char group[4];
+	char text[4096];
 
-		base64_encode_raw(group, bytes->len - done < 3 ? bytes->len - done : 3,
-				  bytes->data + done);
-		(void)fwrite(group, sizeof group, 1, out);
+	(void)fputc('"', out);
+	for (size_t done = 0, part; done < size; done += part) {
+		part = MIN(size - done, sizeof text / 4 * 3);
+		base64_encode_raw(text, part, (const uint8_t *)data + done);
+		(void)fwrite(text, 1, BASE64_ENCODE_RAW_LENGTH(part), out);
 	}
 	(void)fputc('"', out);
 }
 
-static bool is_time(const ProtobufCFieldDescriptor *field)
+bool json_is_time(const ProtobufCFieldDescriptor *field)
 {
 	const char *tail = strrchr(field->name, '_');
 
 	return field->type == PROTOBUF_C_TYPE_INT64 && tail && streq(tail, TIME_SUFFIX);
 }
 
+size_t json_name_length(const ProtobufCFieldDescriptor *field)
+{
+	return strlen(field->name) - (json_is_time(field) ? strlen(TIME_SUFFIX) : 0);
+}
+
 static void print_signed(FILE *out, const ProtobufCFieldDescriptor *field, int64_t value)
 {
 	char text[TIME_TEXT];
 
-	if (!is_time(field))
+	if (!json_is_time(field))
 		(void)fprintf(out, "%" PRId64, value);
 	else if (value)
 		json_print_string(out, json_format_time(value, true, text));
@@ -87,6 +128,7 @@ static void print_signed(FILE *out, const ProtobufCFieldDescriptor *field, int64
 /* The types that proto/ does not use are written as null. */
 static void print_value(FILE *out, const ProtobufCFieldDescriptor *field, const void *value)
 {
+	const ProtobufCBinaryData *bytes = value;
 	char text[ENUM_TEXT];
 
 	switch (field->type) {
@@ -111,7 +153,7 @@ static void print_value(FILE *out, const ProtobufCFieldDescriptor *field, const 
 		json_print_string(out, *(char *const *)value);
 		break;
 	case PROTOBUF_C_TYPE_BYTES:
-		print_bytes(out, value);
+		json_print_bytes(out, bytes->data, bytes->len);
 		break;
 	case PROTOBUF_C_TYPE_MESSAGE:
 		json_print_message(out, *(ProtobufCMessage *const *)value);
@@ -121,7 +163,7 @@ static void print_value(FILE *out, const ProtobufCFieldDescriptor *field, const 
 	}
 }
 
-static size_t value_size(const ProtobufCFieldDescriptor *field)
+size_t json_value_size(const ProtobufCFieldDescriptor *field)
 {
 	switch (field->type) {
 	case PROTOBUF_C_TYPE_UINT64:
@@ -160,7 +202,7 @@ bool json_field_empty(const ProtobufCMessage *message, const ProtobufCFieldDescr
 		return true;
 	if (field->type == PROTOBUF_C_TYPE_STRING)
 		return **(char *const *)value == '\0';
-	return memcmp(value, &zeroes, value_size(field)) == 0;
+	return memcmp(value, &zeroes, json_value_size(field)) == 0;
 }
 
 void json_print_field(FILE *out, const ProtobufCMessage *message,
@@ -175,7 +217,7 @@ void json_print_field(FILE *out, const ProtobufCMessage *message,
 	(void)fputc('[', out);
 	for (size_t i = 0; i < *(const size_t *)member(message, field->quantifier_offset); i++) {
 		(void)fputs(i ? "," : "", out);
-		print_value(out, field, *(char *const *)value + i * value_size(field));
+		print_value(out, field, *(char *const *)value + i * json_value_size(field));
 	}
 	(void)fputc(']', out);
 }
@@ -207,8 +249,7 @@ void json_add_string(struct json_object *object, const char *key, const char *te
 void json_add_field(struct json_object *object, const ProtobufCMessage *message,
 		    const ProtobufCFieldDescriptor *field)
 {
-	add_key(object, field->name,
-		strlen(field->name) - (is_time(field) ? strlen(TIME_SUFFIX) : 0));
+	add_key(object, field->name, json_name_length(field));
 	json_print_field(object->out, message, field);
 }
 

@@ -18,9 +18,23 @@ const char *json_format_time(int64_t ns, bool precise, char text[TIME_TEXT]);
 /* A quoted string, with U+FFFD for each byte that is not UTF-8, and no raw control character. */
 void json_print_string(FILE *out, const char *text);
 
+/* The same without the quotes, of text that may hold NUL. */
+void json_print_escaped(FILE *out, const char *text, size_t size);
+
+/* As a quoted string of base64. */
+void json_print_bytes(FILE *out, const void *data, size_t size);
+
 void json_print_message(FILE *out, const ProtobufCMessage *message);
 void json_print_field(FILE *out, const ProtobufCMessage *message,
 		      const ProtobufCFieldDescriptor *field);
+
+bool json_is_time(const ProtobufCFieldDescriptor *field);
+
+/* How much of a field's name is its key. */
+size_t json_name_length(const ProtobufCFieldDescriptor *field);
+
+/* The memory that one of its values takes in a message. */
+size_t json_value_size(const ProtobufCFieldDescriptor *field);
 
 /* Whether a field is zero, empty or absent. */
 bool json_field_empty(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field);

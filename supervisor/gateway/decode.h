@@ -1,0 +1,48 @@
+/*
+ * Reading JSON into any message by its descriptor: the inverse of supervisor/json.h. It is strict,
+ * and a failure is invalid_argument and names the field. A null counts as absent, a map is an
+ * object, and a time may also be a date, or a duration ago.
+ */
+#pragma once
+
+#include "proto/frame.h"
+
+#include <jansson.h>
+
+#define DECODE_MAX_DEPTH 32
+#define DECODE_MAX_VALUES 16384
+
+#define auto_json __attribute__((cleanup(decode_json_free)))
+
+static inline void decode_json_free(json_t **value)
+{
+	json_decref(*value);
+}
+
+/* Any JSON value, after any byte order mark. Its strings may hold NUL. NULL on failure. */
+json_t *decode_parse(const char *text, size_t size, struct error *err) must_check;
+
+/* The most memory that parsing and decoding this text take, for exchange_charge(). */
+size_t decode_cost(size_t size);
+
+/* A new message, for auto_message, from an object. NULL stands for an empty one. */
+void *decode_message(const ProtobufCMessageDescriptor *type, json_t *value, struct error *err)
+	must_check;
+
+/* Both. No text at all is an empty object. */
+void *decode_text(const ProtobufCMessageDescriptor *type, const char *text, size_t size,
+		  struct error *err) must_check;
+
+/* The field that has this name in JSON, or NULL. */
+const ProtobufCFieldDescriptor *decode_find(const ProtobufCMessageDescriptor *type,
+					    const char *name);
+
+/*
+ * Sets a field of such a message from bare text, as in a query, or adds to a list. A map takes
+ * KEY=VALUE. The field holds no other kind of message.
+ */
+int decode_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, const char *text,
+		 struct error *err) must_check;
+
+/* Whether it is a `map<string, string>`. */
+bool decode_is_map(const ProtobufCFieldDescriptor *field);

@@ -1,0 +1,170 @@
+#include "supervisor/gateway/output.h"
+
+#include "common/text.h"
+#include "supervisor/json.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+#define NOTE_TEXT 64
+
+void output_shell_command(Exec *exec, char *argv[3], const char *text)
+{
+	argv[0] = "bash";
+	argv[1] = "-c";
+	argv[2] = (char *)text;
+	exec->argv = argv;
+	exec->n_argv = 3;
+	exec->or_sh = true;
+}
+
+void output_done(struct output *output)
+{
+	free(output->data);
+	*output = (struct output){ output->limit };
+}
+
+static void cut_out(struct output *output, size_t from, size_t to)
+{
+	memmove(output->data + from, output->data + to, output->size - to);
+	output->size -= to - from;
+	output->cut += to - from;
+	output->cut_at = from;
+}
+
+static void cut_to_limit(struct output *output)
+{
+	if (output->size > output->limit)
+		cut_out(output, output->limit / 2,
+			output->limit / 2 + output->size - output->limit);
+}
+
+int output_add(struct output *output, const void *data, size_t size, struct error *err)
+{
+	const size_t most = output->limit + output->limit / 2;
+
+	if (MIN(output->size + size, most) > output->capacity) {
+		const size_t capacity = MIN(2 * (output->size + size), most);
+		char *grown = realloc(output->data, capacity);
+
+		if (!grown)
+			return fail(err, ERR_UNAVAILABLE, "out of memory; try again");
+		output->data = grown;
+		output->capacity = capacity;
+	}
+	for (size_t done = 0, part; done < size; done += part) {
+		if (output->size == most)
+			cut_to_limit(output);
+		part = MIN(size - done, most - output->size);
+		memcpy(output->data + output->size, (const char *)data + done, part);
+		output->size += part;
+	}
+	return 0;
+}
+
+static bool continues(char byte)
+{
+	return (byte & 0xc0) == 0x80;
+}
+
+/* How many bytes at the end are the start of a character, and not all of it. */
+static size_t unfinished(const char *data, size_t size)
+{
+	for (size_t count = 1; count <= MIN(size, 3); count++) {
+		const unsigned char first = (unsigned char)data[size - count];
+
+		if (!continues((char)first))
+			return count < (first >= 0xf0	? 4U
+					: first >= 0xe0 ? 3U
+					: first >= 0xc2 ? 2U
+							: 1U)
+				       ? count
+				       : 0;
+	}
+	return 0;
+}
+
+void output_finish(struct output *output, bool text)
+{
+	size_t end;
+
+	cut_to_limit(output);
+	if (!text || !output->cut)
+		return;
+	for (end = output->cut_at; end < output->cut_at + 3 && continues(output->data[end]);)
+		end++;
+	cut_out(output, output->cut_at - unfinished(output->data, output->cut_at), end);
+}
+
+static void print_parts(FILE *out, const struct output *output,
+			void (*print)(FILE *, const char *, size_t))
+{
+	char note[NOTE_TEXT];
+
+	if (!output->data)
+		return;
+	print(out, output->data, output->cut_at);
+	if (output->cut)
+		print(out, note,
+		      (size_t)snprintf(note, sizeof note, "\n[... %" PRIu64 " bytes cut ...]\n",
+				       output->cut));
+	print(out, output->data + output->cut_at, output->size - output->cut_at);
+}
+
+static void print_mended(FILE *out, const char *data, size_t size)
+{
+	size_t start = 0;
+
+	for (size_t i = 0, length; i < size; i += length) {
+		length = text_char_length_within(data + i, size - i);
+		if (length)
+			continue;
+		(void)fwrite(data + start, 1, i - start, out);
+		(void)fputs("\xef\xbf\xbd", out);
+		start = i + (length = 1);
+	}
+	(void)fwrite(data + start, 1, size - start, out);
+}
+
+char *output_text(const struct output *output, size_t *ret_size)
+{
+	char *text = NULL;
+	FILE *out = open_memstream(&text, ret_size);
+	bool failed;
+
+	if (!out)
+		return NULL;
+	print_parts(out, output, print_mended);
+	failed = ferror(out);
+	if (fclose(out) == 0 && !failed)
+		return text;
+	free(text);
+	return NULL;
+}
+
+void output_print(FILE *out, const struct output *output)
+{
+	(void)fputc('"', out);
+	print_parts(out, output, json_print_escaped);
+	(void)fputc('"', out);
+}
+
+void output_print_piece(FILE *out, struct output_carry *carry, const void *data, size_t size)
+{
+	const char *rest = data;
+	const bool ends = size == 0;
+
+	(void)fputc('"', out);
+	for (; size && continues(*rest) && unfinished(carry->bytes, carry->size); size--)
+		carry->bytes[carry->size++] = *rest++;
+	if (ends || size || !unfinished(carry->bytes, carry->size)) {
+		json_print_escaped(out, carry->bytes, carry->size);
+		carry->size = 0;
+	}
+	if (size) {
+		carry->size = unfinished(rest, size);
+		json_print_escaped(out, rest, size - carry->size);
+		memcpy(carry->bytes, rest + size - carry->size, carry->size);
+	}
+	(void)fputc('"', out);
+}
