@@ -165,7 +165,11 @@ static _Noreturn void become_command(const struct init *init, int line)
 	announce(exec);
 	(void)sigemptyset(&none);
 	(void)sigprocmask(SIG_SETMASK, &none, NULL);
-	(void)execvp(exec->argv[0], argv);
+	(void)execvp(argv[0], argv);
+	if (errno == ENOENT && exec->or_sh && streq(argv[0], "bash")) {
+		argv[0] = "sh";
+		(void)execvp(argv[0], argv);
+	}
 	cause = errno;
 	text_say("cannot run %s: %m", exec->argv[0]);
 	_exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
