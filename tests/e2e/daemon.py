@@ -91,12 +91,12 @@ def records(caller=None, **filters):
 
 class Daemon:
     def __init__(self, log):
-        self.log, self.process = log, None
+        self.log, self.process, self.options = log, None, []
 
     def start(self):
         with open(self.log, "a") as log:
-            self.process = subprocess.Popen([CUBBYD], stdin=subprocess.DEVNULL, stdout=log,
-                                            stderr=log)
+            self.process = subprocess.Popen([CUBBYD, *self.options], stdin=subprocess.DEVNULL,
+                                            stdout=log, stderr=log)
         assert eventually(lambda: self.process.poll() is not None or self.listens())
         assert self.process.poll() is None, self.log.read_text()
 
