@@ -30,7 +30,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1:.proto=.pb-c.c))
 PROTO_HEADERS := $(patsubst %.proto,$(BUILD)/gen/%.pb-c.h,$(wildcard proto/*.proto))
 GENERATED := $(PROTO_HEADERS) $(BUILD)/gen/config.h
 # The linker drops the messages that a program does not use.
-BASE := common/error.c common/fs.c proto/frame.c $(wildcard proto/*.proto)
+BASE := common/error.c common/fs.c common/hex.c proto/frame.c $(wildcard proto/*.proto)
 
 # Each part adds its programs to PROGRAMS, and lists what they are linked from.
 PROGRAMS :=
