@@ -253,6 +253,9 @@ static const char *malformed_key(const Template *template)
 		return "read_only";
 	if (template->n_mounts > MAX_MOUNTS || template->n_skills > MAX_SKILLS)
 		return "mounts or skills";
+	if (template->app && (template->app->port < 1 || template->app->port > UINT16_MAX ||
+			      !rule_app_command_ok(template->app)))
+		return "app";
 	return variables_ok(template) ? NULL : "env";
 }
 

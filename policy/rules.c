@@ -44,6 +44,16 @@ bool rule_pattern_ok(const char *pattern)
 	       rule_relative_ok(pattern + starts_with(pattern, "/tmp/"));
 }
 
+bool rule_app_command_ok(const App *app)
+{
+	size_t size = 0;
+
+	for (size_t i = 0; i < app->n_command; i++)
+		size += strlen(app->command[i]) + 1;
+	return app->n_command > 0 && app->n_command <= APP_MAX_WORDS && *app->command[0] &&
+	       size <= APP_MAX_SIZE;
+}
+
 bool rule_path_within(const char *path, const char *folder)
 {
 	size_t length = strlen(folder);

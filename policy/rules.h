@@ -20,6 +20,8 @@
 #define MAX_LAYOUT 256
 #define MAX_READ_ONLY 64
 #define MAX_FILE_RULES 256
+#define APP_MAX_WORDS 256
+#define APP_MAX_SIZE (64 * KIB)	      /* Of its command. */
 #define VARIABLE_MAX_SIZE (128 * KIB) /* The kernel's limit for one NAME=VALUE and its NUL. */
 #define VARIABLES_MAX_SIZE (256 * KIB)
 
@@ -36,6 +38,9 @@ bool rule_relative_ok(const char *path);
 
 /* The glob of a file rule: such a path, or one below /tmp. */
 bool rule_pattern_ok(const char *pattern);
+
+/* The command of an app: a program, and arguments within the limits above. */
+bool rule_app_command_ok(const App *app);
 
 /* Whether path is `folder` or lies inside it. Both are in normal form. */
 bool rule_path_within(const char *path, const char *folder);

@@ -211,6 +211,12 @@ static bool read_operation(struct reading *reading, const struct key *key, const
 	return false;
 }
 
+static bool read_word(struct reading *reading, const struct key *key, const struct node *node,
+		      union value *value)
+{
+	return values_text.read(reading, key, node, value);
+}
+
 static bool parse_concurrency(const char *text, uint64_t *ret_parallel)
 {
 	*ret_parallel = streq(text, "parallel");
@@ -249,6 +255,18 @@ static void finish_template(struct reading *reading, const struct node *node, vo
 			"'file_roots' cannot be empty; to close the channel, add the file rule {path: \"**\", allow: []}");
 	check_variables(reading, tree_get(node, "env"), template);
 	mounts_finish(reading, tree_get(node, "mounts"), template);
+}
+
+static void finish_app(struct reading *reading, const struct node *node, void *message)
+{
+	const struct node *command = tree_get(node, "command");
+
+	if (command && (command->kind == NODE_LIST || command->kind == NODE_EMPTY) &&
+	    !rule_app_command_ok(message))
+		source_blame(
+			reading->source, command->place,
+			"'command' must be a program and its arguments, as in [python3, app.py]: at most %d words and 64 KiB",
+			APP_MAX_WORDS);
 }
 
 static const struct key variable_keys[] = {
@@ -291,6 +309,17 @@ static const struct type file_rule = { "a map such as {path: \"logs/**\", allow:
 				       .keys = file_rule_keys };
 static const struct type concurrency = { "exclusive or parallel", parse_concurrency };
 
+static const struct type word = { "text, in a list such as [python3, app.py]", .read = read_word };
+
+static const struct key app_keys[] = {
+	{ "port", &values_count, NULL, 1, UINT16_MAX, .required = true },
+	{ "command", &word, .required = true },
+	{ NULL },
+};
+
+static const struct type app = { "a map such as {port: 8080, command: [python3, app.py]}",
+				 .keys = app_keys, .finish = finish_app };
+
 static const struct key template_keys[] = {
 	{ "description", &values_text },
 	{ "spec", &values_reference, .section = "specs", .required = true },
@@ -304,6 +333,7 @@ static const struct key template_keys[] = {
 	{ "mounts", &mounts_entry },
 	{ "skills", &values_reference, .section = "skills", .max_count = MAX_SKILLS,
 	  .distinct = true },
+	{ "app", &app },
 	{ NULL },
 };
 
