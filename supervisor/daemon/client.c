@@ -298,10 +298,26 @@ static void attend(void *context)
 	close_client(client);
 }
 
+static void start_client(int fd, bool adopted)
+{
+	struct client *client = malloc(sizeof *client);
+
+	if (client)
+		*client = (struct client){ .fd = fd, .adopted = adopted };
+	if (!client || fiber_start(attend, client) < 0) {
+		free(client);
+		(void)close(fd);
+	}
+}
+
+void client_adopt(int fd)
+{
+	start_client(fd, true);
+}
+
 void client_serve(int listener)
 {
 	for (;;) {
-		struct client *client;
 		int fd;
 
 		(void)fiber_wait(NULL, &(struct pollfd){ listener, POLLIN }, 1, NO_DEADLINE);
@@ -310,12 +326,6 @@ void client_serve(int listener)
 			fiber_sleep(errno == EAGAIN ? 0 : 50); /* Out of descriptors, for now. */
 			continue;
 		}
-		client = calloc(1, sizeof *client);
-		if (client)
-			client->fd = fd;
-		if (!client || fiber_start(attend, client) < 0) {
-			free(client);
-			(void)close(fd);
-		}
+		start_client(fd, false);
 	}
 }

@@ -17,6 +17,7 @@ struct client {
 	struct survey *survey; /* Under which `grants` were chosen. */
 	struct grants grants;
 	char chosen[NAME_MAX_LENGTH + 1]; /* The tenant that was asked for then. */
+	bool adopted; /* It has no user: only a call's token says who is calling. */
 	bool gone, made_transient;
 };
 
@@ -49,6 +50,9 @@ struct call {
 
 /* Accepts connections for ever. */
 _Noreturn void client_serve(int listener);
+
+/* Serves a non-blocking socket on which only Call.token counts. Takes it, even on failure. */
+void client_adopt(int fd);
 
 /* In dispatch.c. Serves the call, down to its last answer. */
 void dispatch_call(struct client *client, struct received *received);

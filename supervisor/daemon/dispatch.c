@@ -123,6 +123,8 @@ static int run(const struct route *route, struct call *call, struct error *err)
 	if (!route->run)
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "the call names no operation that this daemon knows");
+	if (call->client->adopted)
+		return fail(err, ERR_UNAUTHENTICATED, "this needs a token");
 	if (dispatch_choose_tenant(call, err) < 0)
 		return -1;
 	if (!agent_ok(request->agent))
