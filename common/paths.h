@@ -11,6 +11,7 @@
 #define EGRESS_PATH LIBEXEC_DIR "/cubby-egress"
 #define FETCH_PATH LIBEXEC_DIR "/cubby-fetch"
 #define BUCKET_PATH LIBEXEC_DIR "/cubby-bucket"
+#define GATEWAY_PATH LIBEXEC_DIR "/cubby-gateway"
 #define IMAGE_PATH LIBEXEC_DIR "/cubby-image"
 #define COMPILER_PATH LIBEXEC_DIR "/cubby-policy"
 

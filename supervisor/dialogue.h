@@ -19,6 +19,7 @@ struct dialogue {
 	Answer *answer;	      /* The latest, even if it is a failure. */
 	struct frame_fds fds; /* Those that came with it. */
 	bool gone;	      /* The last failure was that cubbyd is not there, or no longer. */
+	bool binds;	      /* A transient sandbox lasts as long as this connection. */
 };
 
 #define DIALOGUE_INIT(shower)                                                                     \

@@ -3,9 +3,11 @@
 #include "common/paths.h"
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/gateway.h"
 #include "supervisor/daemon/store.h"
 
 #include <fcntl.h>
+#include <getopt.h>
 #include <grp.h>
 #include <pwd.h>
 #include <signal.h>
@@ -18,10 +20,19 @@
 #define HANDOVER_MS 1000 /* A daemon that was just killed may not have let go yet. */
 
 static const char help[] =
-	"Usage: cubbyd\n\n"
+	"Usage: cubbyd [--http ADDRESS:PORT [OPTIONS]]\n\n"
 	"Holds long-lived sandboxes, and serves `cubby` and other clients on\n" SOCKET_PATH ".\n"
 	"Start it as root, and it becomes the user " DAEMON_USER ". It stays in the foreground.\n"
-	"Stopping it stops no sandbox: the next daemon takes them over.\n";
+	"Stopping it stops no sandbox: the next daemon takes them over.\n\n"
+	"  --http ADDRESS:PORT    also serve HTTP and MCP, as in 127.0.0.1:7080\n"
+	"  --tls-cert FILE        with TLS: the certificate and its chain, as PEM\n"
+	"  --tls-key FILE         and its key\n"
+	"  --plain-http           allow an address other than loopback with no TLS\n"
+	"  --origin URL           a name that clients use, as in https://cubby.example.com;\n"
+	"                         may be repeated\n"
+	"  --ports-domain DOMAIN  serve sandboxes' ports as PORT-SANDBOX.DOMAIN\n";
+
+static struct gateway_plan gateway;
 
 /* Root makes them, and never follows a link that the daemon's user could have left. */
 static int make_folder(const char *path, mode_t mode, const struct passwd *user, struct error *err)
@@ -116,7 +127,11 @@ static void serve(void *unused)
 		(void)no_memory(&err);
 		give_up(&err);
 	}
-	text_say("listening on " SOCKET_PATH);
+	if (*gateway.url && gateway_start(&gateway, &err) < 0) {
+		(void)unlink(SOCKET_PATH);
+		give_up(&err);
+	}
+	text_say("listening on " SOCKET_PATH "%s%s", *gateway.url ? " and " : "", gateway.url);
 	client_serve(listener);
 }
 
@@ -159,23 +174,60 @@ static int start_loop(struct error *err)
 	return 0;
 }
 
+static _Noreturn void leave_with_help(FILE *out)
+{
+	(void)fputs(help, out);
+	exit(out == stdout ? EXIT_SUCCESS : 2);
+}
+
+static void read_options(int argc, char **argv, struct gateway_options *ret)
+{
+	static const struct option known[] = {
+		{ "http", required_argument, NULL, 'a' },
+		{ "tls-cert", required_argument, NULL, 'c' },
+		{ "tls-key", required_argument, NULL, 'k' },
+		{ "plain-http", no_argument, NULL, 'p' },
+		{ "origin", required_argument, NULL, 'o' },
+		{ "ports-domain", required_argument, NULL, 'd' },
+		{ "version", no_argument, NULL, 'v' },
+		{ "help", no_argument, NULL, 'h' },
+		{ NULL },
+	};
+
+	for (int code; (code = getopt_long(argc, argv, "h", known, NULL)) >= 0;) {
+		if (code == 'a')
+			ret->address = optarg;
+		else if (code == 'c')
+			ret->certificate = optarg;
+		else if (code == 'k')
+			ret->key = optarg;
+		else if (code == 'p')
+			ret->plain = true;
+		else if (code == 'o' && ret->n_origins < ARRAY_LEN(ret->origins))
+			ret->origins[ret->n_origins++] = optarg;
+		else if (code == 'd')
+			ret->ports_domain = optarg;
+		else if (code == 'v')
+			exit(puts("cubbyd " CUBBY_VERSION) == EOF);
+		else
+			leave_with_help(code == 'h' ? stdout : stderr);
+	}
+	if (optind < argc || (argc > 1 && !ret->address))
+		leave_with_help(stderr);
+}
+
 int main(int argc, char **argv)
 {
+	struct gateway_options options = { 0 };
 	struct error err;
 
 	if (fs_fill_standard_streams() < 0)
 		return EXIT_FAILURE;
 	(void)setvbuf(stderr, NULL, _IOLBF, 0);
-	if (argc == 2 && streq(argv[1], "--version"))
-		return puts("cubbyd " CUBBY_VERSION) == EOF;
-	if (argc > 1) {
-		const bool asked = streq(argv[1], "--help") || streq(argv[1], "-h");
-
-		(void)fputs(help, asked ? stdout : stderr);
-		return asked ? EXIT_SUCCESS : 2;
-	}
+	read_options(argc, argv, &options);
 	(void)umask(077);
-	if (become_user(&err) < 0 || be_the_only_one(&err) < 0 || start_loop(&err) < 0)
+	if ((options.address && gateway_plan(&options, &gateway, &err) < 0) ||
+	    become_user(&err) < 0 || be_the_only_one(&err) < 0 || start_loop(&err) < 0)
 		give_up(&err);
 	return event_base_loop(fiber_loop, EVLOOP_NO_EXIT_ON_EMPTY) < 0;
 }

@@ -77,7 +77,7 @@ unsigned exchange_status_of(enum error_code code);
 
 /*
  * A reply in pieces, each sent at once; it ends when the handler returns. Of a known size, the last
- * byte is held back until then, so that a late failure still shows. For HEAD, writing fails.
+ * piece is held back until then, so that a late failure still shows. For HEAD, writing fails.
  */
 int exchange_begin(struct exchange *exchange, unsigned status, const char *type, uint64_t size,
 		   struct error *err) must_check;

@@ -1,9 +1,13 @@
 /* The names under which the gateway answers, and what each of them serves. */
 #pragma once
 
+#include "proto/gateway.pb-c.h"
 #include "supervisor/gateway/exchange.h"
 
 #define ORIGIN_TEXT 320
+
+/* `setup` must last. */
+void site_configure(const GatewaySetup *setup);
 
 /* As in "https://example.com:8443": the API's, by the name that this client used. */
 const char *site_origin(const struct exchange *exchange, char text[ORIGIN_TEXT]);

@@ -1,0 +1,95 @@
+#include "supervisor/gateway/backend.h"
+
+#include "proto/gateway.pb-c.h"
+
+#include <pthread.h>
+#include <sys/socket.h>
+
+#define MAX_SPARES 256
+#define CHANNEL_PATIENCE_MS 30000
+
+static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
+static int spares[MAX_SPARES];
+static size_t n_spares;
+
+static pthread_mutex_t channel_lock = PTHREAD_MUTEX_INITIALIZER;
+static int channel = -1;
+
+void backend_use_channel(int fd)
+{
+	channel = fd;
+}
+
+static int take_spare(void)
+{
+	for (;;) {
+		int socket;
+
+		(void)pthread_mutex_lock(&spares_lock);
+		socket = n_spares > 0 ? spares[--n_spares] : -1;
+		(void)pthread_mutex_unlock(&spares_lock);
+		/* Between calls, cubbyd says nothing but that it has hung up. */
+		if (socket < 0 || poll(&(struct pollfd){ socket, POLLIN }, 1, 0) == 0)
+			return socket;
+		(void)close(socket);
+	}
+}
+
+static int open_by_channel(struct dialogue *dialogue, struct error *err)
+{
+	auto_fds struct frame_fds theirs = { 0 };
+	GatewayEvent event = GATEWAY_EVENT__INIT;
+	int result = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, theirs.fd);
+
+	event.event_case = GATEWAY_EVENT__EVENT_CONNECTION;
+	if (result == 0) {
+		theirs.count = 1;
+		dialogue->socket = theirs.fd[1];
+		(void)pthread_mutex_lock(&channel_lock);
+		result =
+			frame_send(channel, &event.base, &theirs, deadline_in(CHANNEL_PATIENCE_MS));
+		(void)pthread_mutex_unlock(&channel_lock);
+	}
+	return result < 0 ? fail(err, ERR_UNAVAILABLE, "cannot reach cubbyd (%m); try again") : 0;
+}
+
+void backend_done(struct dialogue *dialogue)
+{
+	if (dialogue->socket >= 0 && dialogue_ended(dialogue) && !dialogue->binds) {
+		(void)pthread_mutex_lock(&spares_lock);
+		if (n_spares < MAX_SPARES)
+			spares[n_spares++] = take_fd(&dialogue->socket);
+		(void)pthread_mutex_unlock(&spares_lock);
+	}
+	dialogue->binds = false;
+	dialogue_done(dialogue);
+}
+
+int backend_start(const struct backend *backend, struct dialogue *dialogue, Call *call,
+		  const struct frame_fds *fds, struct error *err)
+{
+	call->token = (char *)backend->token;
+	if (!*call->tenant)
+		call->tenant = (char *)backend->tenant;
+	if (!*call->agent)
+		call->agent = (char *)backend->agent;
+	dialogue->cancel = backend->cancel;
+	if (dialogue->socket < 0 || !dialogue_ended(dialogue)) {
+		backend_done(dialogue);
+		dialogue->socket = take_spare();
+	}
+	if (dialogue->socket < 0 &&
+	    (channel >= 0 ? open_by_channel(dialogue, err) : dialogue_connect(dialogue, err)) < 0)
+		return -1;
+	dialogue->binds |=
+		call->operation_case == CALL__OPERATION_CREATE && call->create->transient;
+	return dialogue_send(dialogue, call, fds, err);
+}
+
+int backend_ask(const struct backend *backend, struct dialogue *dialogue, Call *call,
+		struct error *err)
+{
+	return backend_start(backend, dialogue, call, NULL, err) < 0
+		       ? -1
+		       : dialogue_finish(dialogue, err);
+}

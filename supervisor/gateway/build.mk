@@ -1,0 +1,12 @@
+GATEWAY_LIBS := -lmicrohttpd -ljansson -lhttp_parser -lnettle -lseccomp
+PROGRAMS += $(BUILD)/cubby-gateway
+ALL_LIBS += $(GATEWAY_LIBS)
+
+$(BUILD)/cubby-gateway: LIBS := $(GATEWAY_LIBS)
+$(BUILD)/cubby-gateway: LINKAGE := -pie
+$(BUILD)/cubby-gateway: $(call objects,$(BASE) common/text.c \
+	$(filter-out %/mcp/main.c,$(wildcard supervisor/gateway/*.c supervisor/gateway/*/*.c)) \
+	$(addprefix supervisor/,allowlist.c authority.c cli/values.c dialogue.c json.c) \
+	$(addprefix policy/,addresses.c names.c rules.c units.c))
+
+include $(wildcard supervisor/gateway/*/build.mk)
