@@ -1,7 +1,7 @@
 /* The kernel's own counts tell whether a command met a limit, or missed a network. */
 #include "launcher/init/init.h"
 
-#include "common/fs.h"
+#include <fcntl.h>
 
 uint64_t counts_read(int fd, const char *label)
 {
@@ -22,12 +22,15 @@ static uint64_t counts_in_table(const char *table, const char *name)
 	return value ? strtoull(value, NULL, 10) : 0;
 }
 
+/* The file stays open: a command waits for this, and opening would take most of the time. */
 uint64_t counts_lost_traffic(void)
 {
-	auto_close int fd = open("/proc/1/net/snmp", O_RDONLY | O_CLOEXEC);
+	static int fd = -1;
 	char table[4096] = "";
 
-	if (fd < 0 || fs_read_full(fd, table, sizeof table - 1) < 0)
+	if (fd < 0)
+		fd = open("/proc/1/net/snmp", O_RDONLY | O_CLOEXEC);
+	if (pread(fd, table, sizeof table - 1, 0) < 0)
 		return 0;
 	return counts_in_table(table, " OutNoRoutes ") + counts_in_table(table, " NoPorts ");
 }

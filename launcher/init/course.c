@@ -96,16 +96,14 @@ int course_start(struct course *course, const Exec *exec, bool framed)
 	if (course->init->setup->lasting) {
 		course->oom_kills = count_oom_kills(course);
 		course->refused_forks = counts_read(course->pids_events, "max ");
-
+		if (!course->init->setup->networked)
+			course->lost_traffic = counts_lost_traffic();
 		pumps_plan(&course->pumps, exec, framed ? &story->backlog : NULL);
 	}
 	if (ensure_spare(course) < 0)
 		fail_to(course, "start the command");
 	else
 		line_send(&course->spare, &exec->base);
-	/* Too slow for the command to wait for, and only for a hint. */
-	if (course->init->setup->lasting && !course->init->setup->networked)
-		course->lost_traffic = counts_lost_traffic();
 	return 0;
 }
 

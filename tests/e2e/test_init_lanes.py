@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -261,6 +262,17 @@ def test_a_missed_network_is_each_commands_own(init, lane):
     assert not lane.run(f"{dial}; true").exit.missed_network
     assert not lane.run("false").exit.missed_network
     assert not init.lane().run("false").exit.missed_network
+
+
+def test_a_missed_network_is_seen_however_slow_the_lane(init, lane):
+    init.spare()
+    dawdle = ["strace", "-o/dev/null", "--inject=%network:delay_exit=50ms", f"-p{init.lanes()[0]}"]
+    with subprocess.Popen(dawdle, stderr=subprocess.PIPE) as tracer:
+        try:
+            assert b"attached" in tracer.stderr.readline()
+            assert lane.run("echo >/dev/udp/127.0.0.1/9; false").exit.missed_network
+        finally:
+            tracer.terminate()
 
 
 def test_the_specs_time_out_binds_only_the_foreground(boot):
