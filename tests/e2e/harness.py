@@ -1,5 +1,7 @@
 """What the end-to-end tests share: running the installed programs, and looking at the host."""
 
+import concurrent.futures
+import ctypes
 import glob
 import json
 import os
@@ -16,6 +18,7 @@ COMPILED_POLICY = Path("/etc/cubby/policy.compiled")
 STATE = Path("/var/lib/cubby/launcher")
 SHIPPED_POLICY = (TOP / "policy/default.yaml").read_text()
 CGROUP_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
+CLONE_FS = 0x200
 
 # How long anything may take before a test calls it hung. An emulated guest is slow.
 PATIENCE = 600 if os.environ.get("CUBBY_GUEST") else 60
@@ -146,17 +149,19 @@ def cgroups():
     return [path for parent in parents for path in glob.glob(f"/sys/fs/cgroup/{parent}/cubby-*/")]
 
 
-def backing_files():
-    return {path: read(path) for path in glob.glob("/sys/block/loop*/loop/backing_file")}
-
-
-# Those of a Cubby that is installed on the real host have the same folder in their names.
-FOREIGN_VOLUMES = set(backing_files().values())
-
-
 def loop_devices():
-    return [path for path, file in backing_files().items()
-            if file.startswith(str(STATE)) and file not in FOREIGN_VOLUMES]
+    """
+    Those of this rig. Every rig's files have the same paths, but the kernel shortens a path for a
+    reader whose root lies on it, and only this rig's lie under this rig's mount of the state.
+    """
+    def read_from_the_state(names):
+        assert ctypes.CDLL(None).unshare(CLONE_FS) == 0  # So the root is this thread's alone.
+        os.chdir("/sys/block")
+        os.chroot(STATE.parent)
+        return [f"/sys/block/{name}" for name in names if read(name).startswith(f"/{STATE.name}/")]
+    bound = glob.glob("loop*/loop/backing_file", root_dir="/sys/block")
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        return bound and threads.submit(read_from_the_state, bound).result()
 
 
 def leftovers():

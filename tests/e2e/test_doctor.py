@@ -25,12 +25,12 @@ def chmod():
         os.chmod(path, mode)
 
 
-def test_a_healthy_host_passes_with_a_real_sandbox(caller):
-    before = set(Path("/tmp").glob("cubby-doctor.*"))
+def test_a_healthy_host_passes_with_a_real_sandbox(caller, mount):
+    mount("-t", "tmpfs", "tmpfs", "/tmp")
     lines = output(caller.cubby("doctor")).splitlines()
     assert [line.split()[1] for line in lines if line.startswith("ok")] == [
         "kernel", "cgroups", "install", "policy", "sandbox"]
-    assert set(Path("/tmp").glob("cubby-doctor.*")) == before
+    assert os.listdir("/tmp") == []
 
 
 def test_it_tells_an_outsider_how_to_join(outsider):
