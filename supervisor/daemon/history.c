@@ -87,7 +87,7 @@ void jobs_add_refusals(struct call *call, const Command *command)
 
 	if (call->instance->stored->rules.len == 0)
 		return;
-	trails_take_in_now(view->tenant);
+	trails_take_in(view->tenant);
 	holder = call_own(call, message_copy(&((Answer)ANSWER__INIT).base));
 	if (!holder || !(holder->records = calloc(MAX_REFUSALS, sizeof(AuditRecord *))))
 		return;

@@ -17,10 +17,10 @@
 struct memo {
 	char tenant[NAME_MAX_LENGTH + 1];
 	struct stat seen;
+	struct lock reading; /* Its own, so that no tenant waits for another's records. */
 };
 
 static void *memos;
-static struct lock reading;
 
 static void close_file(FILE **file)
 {
@@ -62,7 +62,7 @@ static int take_batch(FILE *log, const char *tenant, int64_t began)
 }
 
 /* A file is known by the time of its first record, since rotation changes its name. */
-static int take_file(FILE *log, const char *tenant, bool may_wait, int64_t *ret_began)
+static int take_file(FILE *log, const char *tenant, int64_t *ret_began)
 {
 	auto_message AuditRecord *first = log ? trail_next(log) : NULL;
 	struct stat status;
@@ -79,7 +79,7 @@ static int take_file(FILE *log, const char *tenant, bool may_wait, int64_t *ret_
 		return -1;
 	if (taken == status.st_size)
 		return 0;
-	while ((more = take_batch(log, tenant, first->time_ns)) > 0 && may_wait)
+	while ((more = take_batch(log, tenant, first->time_ns)) > 0)
 		fiber_sleep(0);
 	return more ? -1 : 0;
 }
@@ -103,13 +103,15 @@ static int compare_memos(const void *left, const void *right)
 	return strcmp(left, right);
 }
 
-static struct memo *memo_of(const char *tenant)
+/* A name with no log gets none, since a client may have chosen it. */
+static struct memo *memo_of(int folder, const char *tenant)
 {
 	struct memo **found = tfind(tenant, &memos, compare_memos), *memo;
+	auto_file FILE *log = found ? NULL : open_log(folder, tenant, ".log");
 
 	if (found)
 		return *found;
-	memo = calloc(1, sizeof *memo);
+	memo = log ? calloc(1, sizeof *memo) : NULL;
 	if (!memo)
 		return NULL;
 	(void)stpcpy(memo->tenant, tenant);
@@ -120,21 +122,21 @@ static struct memo *memo_of(const char *tenant)
 }
 
 /* The newer is opened first, so that a rotation in between shows one file twice and hides none. */
-static void take_tenant(int folder, const char *tenant, bool may_wait)
+static void take_files(int folder, struct memo *memo)
 {
+	const char *tenant = memo->tenant;
 	auto_file FILE *newer = open_log(folder, tenant, ".log"), *older = NULL;
-	struct memo *memo = newer ? memo_of(tenant) : NULL;
 	int64_t older_began = 0, newer_began = 0;
 	struct error ignored;
 	struct stat status;
 
-	if (!memo || fstat(fileno(newer), &status) < 0 ||
+	if (!newer || fstat(fileno(newer), &status) < 0 ||
 	    (status.st_ino == memo->seen.st_ino && status.st_size == memo->seen.st_size &&
 	     status.st_mtim.tv_nsec == memo->seen.st_mtim.tv_nsec))
 		return;
 	older = open_log(folder, tenant, ".old");
-	if ((!older && errno != ENOENT) || take_file(older, tenant, may_wait, &older_began) < 0 ||
-	    take_file(newer, tenant, may_wait, &newer_began) < 0)
+	if ((!older && errno != ENOENT) || take_file(older, tenant, &older_began) < 0 ||
+	    take_file(newer, tenant, &newer_began) < 0)
 		return;
 	if (status.st_ino != memo->seen.st_ino && newer_began && newer_began != older_began) {
 		store_begin();
@@ -146,17 +148,25 @@ static void take_tenant(int folder, const char *tenant, bool may_wait)
 	memo->seen = status;
 }
 
-static void take_in(const char *tenant, bool may_wait)
+static void take_tenant(int folder, const char *tenant)
+{
+	struct memo *memo = memo_of(folder, tenant);
+
+	if (!memo)
+		return;
+	fiber_lock(&memo->reading);
+	take_files(folder, memo);
+	fiber_unlock(&memo->reading);
+}
+
+void trails_take_in(const char *tenant)
 {
 	struct error ignored;
 	auto_survey struct survey *survey = survey_take(&ignored);
 	auto_closedir DIR *dir = survey && !*tenant ? fs_list(survey->trails) : NULL;
 
-	if (!survey || (reading.held && !may_wait))
-		return;
-	fiber_lock(&reading);
-	if (*tenant)
-		take_tenant(survey->trails, tenant, may_wait);
+	if (survey && *tenant)
+		take_tenant(survey->trails, tenant);
 	for (struct dirent *entry; dir && (entry = fs_next(dir));) {
 		char *dot = strrchr(entry->d_name, '.');
 
@@ -164,19 +174,8 @@ static void take_in(const char *tenant, bool may_wait)
 			continue;
 		*dot = '\0';
 		if (rule_name_ok(entry->d_name))
-			take_tenant(survey->trails, entry->d_name, true);
+			take_tenant(survey->trails, entry->d_name);
 	}
-	fiber_unlock(&reading);
-}
-
-void trails_take_in(const char *tenant)
-{
-	take_in(tenant, true);
-}
-
-void trails_take_in_now(const char *tenant)
-{
-	take_in(tenant, false);
 }
 
 static void keep_taking_in(void *unused)

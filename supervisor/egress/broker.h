@@ -52,6 +52,8 @@ void keeper_tell(const EgressEvent *event);
 /* Gets the host's resolv.conf, if it has one. False if the keeper is ending, and does not answer.
  */
 bool keeper_ask_resolvers(struct frame_fds *ret_file) must_check;
+/* Returns once the keeper has recorded all that it was told. */
+void keeper_catch_up(void);
 /* Puts in force a narrowing that has come. */
 void keeper_narrow(void);
 void keeper_report_traffic(void);

@@ -87,6 +87,9 @@ void journal_note(const char *operation, const char *outcome, const struct quest
 	kind->reason = strdup(reason);
 	kind->unsent = 1;
 	send_count(kind);
+	/* The command may end as soon as it is refused, and the trail must then say why. */
+	if (*reason && !streq(outcome, "ok"))
+		keeper_catch_up();
 }
 
 void journal_verdict(const char *operation, const struct question *question,

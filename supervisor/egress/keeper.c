@@ -63,6 +63,14 @@ bool keeper_ask_resolvers(struct frame_fds *ret_file)
 	return heard == HEARD_ANSWER;
 }
 
+/* The keeper hears events in order, so any answer will do. One of an older release gives this. */
+void keeper_catch_up(void)
+{
+	auto_fds struct frame_fds unused = { 0 };
+
+	(void)keeper_ask_resolvers(&unused);
+}
+
 /* A look-up earlier in this turn may have taken the message that the event is for. */
 static void keeper_ready(struct watch *watch, uint32_t events)
 {
@@ -88,15 +96,17 @@ int keeper_open(const EgressSetup *setup)
 void keeper_narrow(void)
 {
 	EgressEvent done = EGRESS_EVENT__INIT;
+	size_t obeyed = unanswered;
 
 	if (!waiting)
 		return;
 	use_narrowing(waiting->narrowing);
 	frame_message_free(&waiting);
+	unanswered = 0;
 	flows_review();
 	journal_flush();
 	done.narrowed = true;
-	for (; unanswered > 0; unanswered--)
+	for (; obeyed > 0; obeyed--)
 		keeper_tell(&done);
 }
 
@@ -114,6 +124,8 @@ void keeper_report_traffic(void)
 
 int64_t keeper_tick(void)
 {
+	if (waiting)
+		return deadline_in(0);
 	if (broker.relayed[0] == 0 && broker.relayed[1] == 0)
 		return NO_DEADLINE;
 	if (traffic_due == NO_DEADLINE)

@@ -262,6 +262,11 @@ def broker(resolver, host, scratch):
         with open(scratch / "resolv.conf") as file:
             socket.send_fds(channel, [frame("EgressSetup")], [file.fileno()])
 
+    def refusal():
+        assert event().needs_resolvers  # It waits until its decision has been recorded.
+        answer_resolvers()
+        return code(DNSRecord.parse(client.recv(512)))
+
     with theirs:
         process = subprocess.Popen(["sh", "-c", 'exec "$0" 3<&0 </dev/null',
                                     LIBEXEC / "cubby-egress"], stdin=theirs)
@@ -270,10 +275,9 @@ def broker(resolver, host, scratch):
                         [*(sock.fileno() for sock in idle), *files])
         list(map(os.close, files))
         yield types.SimpleNamespace(
-            event=event, answer_resolvers=answer_resolvers,
+            event=event, answer_resolvers=answer_resolvers, refusal=refusal,
             narrow=lambda new: channel.sendall(frame("EgressSetup", narrow=True, narrowing=new)),
-            ask=lambda name: client.send(question(name).pack()),
-            answer=lambda: code(DNSRecord.parse(client.recv(512))))
+            ask=lambda name: client.send(question(name).pack()))
         channel.shutdown(socket.SHUT_WR)
         assert process.wait(PATIENCE) == 0
 
@@ -284,9 +288,9 @@ def test_narrowings_may_come_while_the_broker_waits_for_its_keeper(broker):
     broker.narrow(b"")
     broker.narrow(allowing())
     broker.answer_resolvers()
-    assert broker.event().narrowed and broker.event().narrowed and broker.answer() == "NOERROR"
+    assert broker.event().narrowed and broker.event().narrowed and broker.refusal() == "NOERROR"
     broker.ask("allowed.test")
-    assert broker.answer() == "NXDOMAIN"
+    assert broker.refusal() == "NXDOMAIN"
 
 
 @pytest.mark.parametrize("damaged, name", [(True, "allowed.test"), (False, "other.test")])
@@ -294,4 +298,4 @@ def test_a_damaged_or_a_wider_narrowing_opens_nothing(broker, damaged, name):
     broker.narrow(b"\xff" if damaged else allowing("allowed.test", "other.test"))
     assert broker.event().narrowed
     broker.ask(name)
-    assert broker.answer() == "NXDOMAIN"
+    assert broker.refusal() == "NXDOMAIN"

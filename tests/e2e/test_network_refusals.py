@@ -1,10 +1,15 @@
 """A refusal explains itself: on standard error, and in the audit trail."""
 
+import contextlib
+import fcntl
+import os
+import select
 import socket
 
 import pytest
 
-from harness import audit, eventually, output
+from box import Box, shell
+from harness import STATE, audit, eventually, output, read
 from network import (HOST_ALIAS, OTHER, OTHER6, PORT, PRIVATE, PUBLIC, SECOND_PORT, blocked, code,
                      decisions, with_port)
 
@@ -65,6 +70,46 @@ def test_refusals_come_after_the_commands_output_and_leave_its_status(rules, mem
     assert (result.returncode, result.stdout) == (3, "")
     assert [line.split(": ")[:2] for line in result.stderr.splitlines()[-2:]] == [
         ["last"], ["cubby", "blocked other.test"]]
+
+
+@contextlib.contextmanager
+def trails_locked():
+    """No keeper can write a record meanwhile."""
+    folder = os.open(STATE / "volumes", os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def refused_in(answers):
+    return [record.destination for record in answers[-1].records]
+
+
+@pytest.mark.parametrize("host, named", [("other.test", "other.test"), (OTHER, with_port(OTHER))])
+def test_an_exec_names_a_refusal_however_slow_its_keeper(rules, daemon, member, host, named):
+    rules(RULES)
+    box = Box(member)
+    box.sh("true")
+    waiting = f"-> FLOCK  ADVISORY  WRITE {box.keeper()} "
+    with contextlib.ExitStack() as stack:
+        with trails_locked():
+            client = stack.enter_context(box.begin(exec={"argv": ["bash", "-c", dial(host)]}))
+            assert client.receive().more
+            assert eventually(lambda: waiting in read("/proc/locks"))
+            select.select([client.socket], [], [], 0.2)  # Time for a wrong answer.
+        assert refused_in(client.answers()) == [named]
+
+
+def test_an_exec_names_a_refusal_behind_many_records(rules, daemon, member):
+    rules(RULES)
+    box = Box(member)
+    box.sh("true")
+    log = STATE / f"audit/{member.name}.log"
+    with trails_locked(), log.open("ab") as appended:
+        appended.write(log.read_bytes() * 2000)
+    assert refused_in(box.answers(exec=shell("getent hosts other.test"))) == ["other.test"]
 
 
 def test_only_the_first_twenty_are_printed_and_all_are_audited(start):
