@@ -68,7 +68,7 @@ void keeper_catch_up(void)
 {
 	auto_fds struct frame_fds unused = { 0 };
 
-	(void)keeper_ask_resolvers(&unused);
+	(void)!keeper_ask_resolvers(&unused);
 }
 
 /* A look-up earlier in this turn may have taken the message that the event is for. */
