@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("daemon", "harness", "network")
+pytest.register_assert_rewrite("daemon", "gateway", "harness", "network")
 import harness  # noqa: E402
 import network  # noqa: E402
 import servers  # noqa: E402
 from daemon import Daemon  # noqa: E402
+from gateway import Gateway  # noqa: E402
 from running import running  # noqa: E402
 
 
@@ -136,6 +137,14 @@ def clean_host(installed_policy):
 def daemon(clean_host, scratch):
     """A running cubbyd with no state. Whatever sandboxes the test leaves are destroyed."""
     with contextlib.closing(Daemon(scratch / "cubbyd.log")) as running_daemon:
+        running_daemon.start()
+        yield running_daemon
+
+
+@pytest.fixture
+def gateway(clean_host, scratch):
+    """In place of `daemon`: one with --http."""
+    with contextlib.closing(Gateway(scratch / "cubbyd.log")) as running_daemon:
         running_daemon.start()
         yield running_daemon
 
