@@ -389,14 +389,29 @@ void *decode_text(const ProtobufCMessageDescriptor *type, const char *text, size
 	return size && !value ? NULL : decode_message(type, value, err);
 }
 
-int decode_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, const char *text,
-		 struct error *err)
+static struct place place_of(const ProtobufCFieldDescriptor *field)
 {
 	struct place place;
-	void *slot;
 
 	(void)snprintf(place.text, sizeof place.text, "%.*s", (int)json_name_length(field),
 		       field->name);
+	return place;
+}
+
+int decode_member(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, json_t *value,
+		  struct error *err)
+{
+	const struct place place = place_of(field);
+
+	return json_is_null(value) ? 0 : read_field(message, field, value, &place, err);
+}
+
+int decode_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, const char *text,
+		 struct error *err)
+{
+	const struct place place = place_of(field);
+	void *slot;
+
 	if (decode_is_map(field)) {
 		const char *equals = strchr(text, '=');
 		auto_free char *key = equals ? strndup(text, (size_t)(equals - text)) : NULL;

@@ -37,8 +37,12 @@ void *decode_text(const ProtobufCMessageDescriptor *type, const char *text, size
 const ProtobufCFieldDescriptor *decode_find(const ProtobufCMessageDescriptor *type,
 					    const char *name);
 
+/* Sets one field of such a message, or adds to a list. */
+int decode_member(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, json_t *value,
+		  struct error *err) must_check;
+
 /*
- * Sets a field of such a message from bare text, as in a query, or adds to a list. A map takes
+ * The same from bare text, as in a query. A map takes
  * KEY=VALUE. The field holds no other kind of message.
  */
 int decode_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, const char *text,

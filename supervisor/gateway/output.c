@@ -67,8 +67,7 @@ static bool continues(char byte)
 	return (byte & 0xc0) == 0x80;
 }
 
-/* How many bytes at the end are the start of a character, and not all of it. */
-static size_t unfinished(const char *data, size_t size)
+size_t output_unfinished(const char *data, size_t size)
 {
 	for (size_t count = 1; count <= MIN(size, 3); count++) {
 		const unsigned char first = (unsigned char)data[size - count];
@@ -93,7 +92,7 @@ void output_finish(struct output *output, bool text)
 		return;
 	for (end = output->cut_at; end < output->cut_at + 3 && continues(output->data[end]);)
 		end++;
-	cut_out(output, output->cut_at - unfinished(output->data, output->cut_at), end);
+	cut_out(output, output->cut_at - output_unfinished(output->data, output->cut_at), end);
 }
 
 static void print_parts(FILE *out, const struct output *output,
@@ -155,14 +154,14 @@ void output_print_piece(FILE *out, struct output_carry *carry, const void *data,
 	const bool ends = size == 0;
 
 	(void)fputc('"', out);
-	for (; size && continues(*rest) && unfinished(carry->bytes, carry->size); size--)
+	for (; size && continues(*rest) && output_unfinished(carry->bytes, carry->size); size--)
 		carry->bytes[carry->size++] = *rest++;
-	if (ends || size || !unfinished(carry->bytes, carry->size)) {
+	if (ends || size || !output_unfinished(carry->bytes, carry->size)) {
 		json_print_escaped(out, carry->bytes, carry->size);
 		carry->size = 0;
 	}
 	if (size) {
-		carry->size = unfinished(rest, size);
+		carry->size = output_unfinished(rest, size);
 		json_print_escaped(out, rest, size - carry->size);
 		memcpy(carry->bytes, rest + size - carry->size, carry->size);
 	}

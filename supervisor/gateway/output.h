@@ -35,6 +35,9 @@ char *output_text(const struct output *output, size_t *ret_size) must_check;
 /* The same text as a JSON string. */
 void output_print(FILE *out, const struct output *output);
 
+/* How many bytes at the end are the start of a character, and not all of it. */
+size_t output_unfinished(const char *data, size_t size);
+
 /* The start of a character that a stream's last piece left unfinished. */
 struct output_carry {
 	char bytes[4];
