@@ -61,7 +61,7 @@ struct api_source {
 struct api_request {
 	struct exchange *exchange;
 	const struct api_route *route;
-	char *segments; /* The path's parameters, which fields point into. */
+	char *segments; /* The path's parameters, which the call points into. */
 
 	union {
 		ProtobufCMessage *parts[API_PARTS]; /* The first two may be NULL. */

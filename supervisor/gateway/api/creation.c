@@ -124,14 +124,17 @@ int api_serve_run(struct api_request *request, struct error *err)
 	CreateCall wanted = *(CreateCall *)request->own;
 	auto_result struct api_result *result = NULL;
 	const char *agent = request->backend.agent;
+	const bool events = request->events;
 	auto_free char *id = NULL;
 
 	wanted.transient = true;
-	request->backend.agent =
-		""; /* Or it would be given the agent's own sandbox, and end that. */
+	/* Or it would be given the agent's own sandbox, and end that. */
+	request->backend.agent = "";
+	request->events &= !request->archive.read; /* No reply can begin while a body comes. */
 	if (check_run(request, err) < 0 || create(request, wanted, err) < 0)
 		return -1;
 	request->backend.agent = agent;
+	request->events = events;
 	request->call.sandbox = id = strdup(request->dialogue.answer->sandbox->id);
 	if (!id)
 		return api_no_memory(err);

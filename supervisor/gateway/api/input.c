@@ -316,8 +316,6 @@ int api_read_input(struct api_request *request, struct error *err)
 	for (size_t i = 0; i < API_PARTS; i++)
 		if (types[i] && !(request->parts[i] = decode_message(types[i], NULL, err)))
 			return -1;
-	if (strstr(request->exchange->target, "%00"))
-		return fail(err, ERR_INVALID_ARGUMENT, "the query cannot hold a NUL character");
 	if (read_path(request, err) < 0 ||
 	    exchange_each_parameter(request->exchange, read_parameter,
 				    &(struct query){ request, err }) < 0 ||

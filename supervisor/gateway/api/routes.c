@@ -23,7 +23,6 @@ static int serve_health(struct api_request *request, struct error *err)
 	return api_reply(request, &health.base, err);
 }
 
-/* The call borrows the rules, so it is made while they are lent. */
 static int serve_network(struct api_request *request, struct error *err)
 {
 	NetworkCall network = NETWORK_CALL__INIT;
@@ -47,6 +46,8 @@ static int serve_network(struct api_request *request, struct error *err)
 
 const struct api_route api_routes[] = {
 	{ "GET", "/healthz", "health", "Say that the gateway is up",
+	  .flags = API_OPEN, .serve = serve_health, .reply = { &health__descriptor } },
+	{ "HEAD", "/healthz", "headHealth", "The same, with no body",
 	  .flags = API_OPEN, .serve = serve_health, .reply = { &health__descriptor } },
 	{ "GET", "/openapi.json", "openapi", "This document",
 	  .flags = API_OPEN, .status = 200, .serve = api_serve_openapi },
