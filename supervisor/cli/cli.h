@@ -52,6 +52,10 @@ enum option_id {
 	OPTION_LAST,
 	OPTION_FOLLOW,
 	OPTION_REASON,
+	OPTION_ROLE,
+	OPTION_SANDBOX,
+	OPTION_EXPIRES,
+	OPTION_NOTE,
 	OPTION_SHARED,
 	OPTION_AGENT,
 	OPTION_TENANT,
@@ -120,3 +124,4 @@ cli_handler cli_put, cli_get, cli_files_list, cli_files_stat, cli_files_mkdir, c
 cli_handler cli_forward, cli_approval_list, cli_approval_allow, cli_approval_deny;
 cli_handler cli_template_add, cli_template_list, cli_template_remove;
 cli_handler cli_credential_add, cli_credential_list, cli_credential_remove;
+cli_handler cli_token_create, cli_token_list, cli_token_remove;

@@ -6,6 +6,7 @@
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/store.h"
+#include "supervisor/daemon/tokens.h"
 
 #define ADOPTION_MS 3000 /* After this, calls are served while the slowest keepers catch up. */
 
@@ -86,7 +87,8 @@ int adopt_all(struct error *err)
 {
 	int64_t deadline = deadline_in(ADOPTION_MS);
 
-	if (audit_recover(err) < 0 || load_all(err) < 0 || rescue_all(err) < 0)
+	if (audit_recover(err) < 0 || load_all(err) < 0 || rescue_all(err) < 0 ||
+	    tokens_start(err) < 0)
 		return -1;
 	while (!all_sure() && deadline_left_ms(deadline) > 0)
 		fiber_sleep(2);

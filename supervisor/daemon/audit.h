@@ -38,9 +38,6 @@ int trails_start(void) must_check;
 /* Takes in all that the launcher has written so far: for one tenant, or with "" for all. */
 void trails_take_in(const char *tenant);
 
-/* The same, but only if that takes no waiting. */
-void trails_take_in_now(const char *tenant);
-
 /* retention.c */
 
 int retention_start(void) must_check;

@@ -2,6 +2,7 @@
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/store.h"
+#include "supervisor/daemon/tokens.h"
 
 #define MAX_BATCH 1000
 #define FOLLOW_MS 100
@@ -151,6 +152,8 @@ int call_audit(struct call *call, struct error *err)
 		.time_ns = call->request->audit->since_ns,
 	};
 
+	if (!named && *tokens_confinement(call))
+		return audit_no_record(call->request->sandbox, err);
 	if (named)
 		instance_enter(named, call, false);
 	trails_take_in(search.tenant);

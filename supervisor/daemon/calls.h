@@ -35,6 +35,9 @@ operation call_snapshot, call_list_stored, call_remove_stored;
 /* credentials.c */
 operation call_add_credential, call_credentials, call_remove_credential;
 
+/* access.c */
+operation call_add_token, call_tokens, call_remove_token, call_whoami, call_link;
+
 /* ports.c */
 operation call_connect;
 
@@ -49,6 +52,9 @@ operation call_audit, call_usage;
 
 /* In dispatch.c. A call that may last for ever repeats it now and then. */
 int dispatch_choose_tenant(struct call *call, struct error *err) must_check;
+
+/* In dispatch.c. Whether it is UTF-8, has no control character, and is short enough. */
+bool dispatch_text_ok(const char *text, size_t max_size);
 
 /* In export.c, for destroy. The instance is locked, and stays frozen unless this fails. */
 int export_before_destroy(struct call *call, const ExportCall *export, struct error *err)

@@ -9,32 +9,72 @@
 #define MAX_FRAME (4 * MIB)
 #define MAX_UNPACKED (16 * MIB) /* Tiny fields take far more room in memory than in a frame. */
 
-/* For each user, so that none can starve the others. */
+/* For each user, and for each tenant's tokens, so that none can starve the others. */
 #define MAX_CONNECTIONS 1024
 #define MAX_CHARGED (256 * MIB)
 
+#define MAX_ADOPTED 4096
+#define NO_USER ((uid_t)-1)
+
 struct account {
 	uid_t uid;
-	unsigned connections;
+	char tenant[NAME_MAX_LENGTH + 1];
+	unsigned connections; /* For a tenant, those with a call under way. */
 	_Atomic size_t charged;
 	SLIST_ENTRY(account) link;
 };
 
 static SLIST_HEAD(, account) accounts;
 
-static struct account *account_of(uid_t uid)
+static struct account *account_of(uid_t uid, const char *tenant)
 {
 	struct account *account;
 
 	SLIST_FOREACH(account, &accounts, link)
-		if (account->uid == uid)
+		if (account->uid == uid && streq(account->tenant, tenant))
 			return account;
 	account = calloc(1, sizeof *account);
 	if (account) {
 		account->uid = uid;
+		(void)strncat(account->tenant, tenant, NAME_MAX_LENGTH);
 		SLIST_INSERT_HEAD(&accounts, account, link);
 	}
 	return account;
+}
+
+struct account *client_tenant_account(const char *tenant)
+{
+	return account_of(NO_USER, tenant);
+}
+
+/* Counted first, since other threads may be charging the same account. */
+static bool afford(struct account *account, size_t cost)
+{
+	if (atomic_fetch_add(&account->charged, cost) + cost <= MAX_CHARGED)
+		return true;
+	account->charged -= cost;
+	return false;
+}
+
+static int too_much(struct error *err)
+{
+	return fail(err, ERR_LIMIT_REACHED,
+		    "this call, or all of yours together, take too much memory; send less at once");
+}
+
+int client_bill(struct client *client, struct received *received, struct account *tenant,
+		struct error *err)
+{
+	if (tenant->connections == MAX_CONNECTIONS)
+		return fail(err, ERR_LIMIT_REACHED,
+			    "a tenant's tokens may have %d calls under way; let some end",
+			    MAX_CONNECTIONS);
+	if (!afford(tenant, received->charged))
+		return too_much(err);
+	received->account->charged -= received->charged;
+	received->account = client->tenant = tenant;
+	tenant->connections++;
+	return 0;
 }
 
 static void *charge(void *context, size_t size)
@@ -42,10 +82,7 @@ static void *charge(void *context, size_t size)
 	struct received *received = context;
 	size_t cost = size + 2 * sizeof(size_t); /* With malloc()'s own. */
 
-	/* Counted first, since other threads may be charging the same user. */
-	if (atomic_fetch_add(&received->account->charged, cost) + cost > MAX_CHARGED ||
-	    received->charged + cost > MAX_UNPACKED) {
-		received->account->charged -= cost;
+	if (received->charged + cost > MAX_UNPACKED || !afford(received->account, cost)) {
 		errno = ENOMEM;
 		return NULL;
 	}
@@ -73,6 +110,13 @@ static int client_went(struct client *client, struct error *err)
 {
 	client->gone = true;
 	return fail(err, ERR_UNAVAILABLE, "the client has gone");
+}
+
+/* Whatever waits on the socket then finds its end. */
+void client_cut_off(struct client *client)
+{
+	client->cut_off = client->gone = true;
+	(void)shutdown(client->fd, SHUT_RD);
 }
 
 struct reading {
@@ -108,7 +152,7 @@ int client_receive(struct client *client, struct received *ret, struct error *er
 {
 	struct reading reading = { client->fd, 0, ret };
 
-	ret->account = client->account;
+	ret->account = client->tenant ? client->tenant : client->account;
 	if (is_plain(client->fd))
 		read_frame(&reading);
 	else
@@ -124,10 +168,7 @@ int client_receive(struct client *client, struct received *ret, struct error *er
 	if (errno == EBADMSG)
 		return fail(err, ERR_INVALID_ARGUMENT, "this frame is not a Call of api.proto");
 	if (errno == ENOMEM)
-		return fail(
-			err, ERR_LIMIT_REACHED,
-			"this call, or all of yours together, take too much memory; send less at "
-			"once");
+		return too_much(err);
 	if (errno == ETIMEDOUT)
 		return fail(err, ERR_UNAVAILABLE, "the rest of a frame did not come within 30 s");
 	return client_went(client, err);
@@ -151,6 +192,8 @@ int client_send(struct client *client, const Answer *answer, const struct frame_
 
 int call_send(struct call *call, Answer *answer, const struct frame_fds *fds, struct error *err)
 {
+	if (call->client->cut_off)
+		return client_went(call->client, err);
 	answer->more = true;
 	return client_send(call->client, answer, fds, err);
 }
@@ -159,6 +202,10 @@ const Chunk *call_receive(struct call *call, struct received *ret, struct error 
 {
 	if (client_receive(call->client, ret, err) < 0)
 		return NULL;
+	if (call->client->cut_off) {
+		(void)client_went(call->client, err);
+		return NULL;
+	}
 	if (ret->call->operation_case == CALL__OPERATION_CHUNK)
 		return ret->call->chunk;
 	call->client->gone = true;
@@ -258,6 +305,9 @@ static void converse(struct client *client)
 			refuse(client, &err);
 		else if (received.call->operation_case != CALL__OPERATION_CHUNK)
 			dispatch_call(client, &received);
+		if (client->tenant)
+			client->tenant->connections--;
+		client->tenant = NULL;
 	}
 }
 
@@ -275,7 +325,7 @@ int client_identify(struct client *client, struct error *err)
 		return fail(err, ERR_UNAUTHENTICATED, "cannot tell who is calling: %m");
 	*caller =
 		(struct caller){ peer.uid, peer.gid, caller->groups, (int)(size / sizeof(gid_t)) };
-	client->account = account_of(peer.uid);
+	client->account = account_of(peer.uid, "");
 	if (!client->account)
 		return no_memory(err);
 	if (++client->account->connections > MAX_CONNECTIONS)
@@ -285,12 +335,24 @@ int client_identify(struct client *client, struct error *err)
 	return 0;
 }
 
+/* Its uid is only for the audit trail. */
+static int count_adopted(struct client *client, struct error *err)
+{
+	static struct account adopted;
+
+	client->caller.uid = getuid();
+	client->account = &adopted;
+	if (++adopted.connections > MAX_ADOPTED)
+		return fail(err, ERR_LIMIT_REACHED, "the daemon has too many calls; try again");
+	return 0;
+}
+
 static void attend(void *context)
 {
 	struct client *client = context;
 	struct error err;
 
-	if (client_identify(client, &err) < 0)
+	if ((client->adopted ? count_adopted(client, &err) : client_identify(client, &err)) < 0)
 		refuse(client, &err);
 	converse(client);
 	if (client->made_transient)

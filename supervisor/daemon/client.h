@@ -13,11 +13,14 @@
 struct client {
 	int fd;
 	struct caller caller;
-	struct account *account;
-	struct survey *survey; /* Under which `grants` were chosen. */
+	struct account *account; /* Its user's, or the one of all that were adopted. */
+	struct account *tenant;	 /* During a call with a token, the one that pays instead. */
+	struct survey *survey;	 /* Under which `grants` were chosen. */
 	struct grants grants;
 	char chosen[NAME_MAX_LENGTH + 1]; /* The tenant that was asked for then. */
-	bool adopted; /* It has no user: only a call's token says who is calling. */
+	bool adopted;  /* It has no user: only a call's token says who is calling. */
+	bool by_token; /* A token chose them. */
+	bool cut_off;
 	bool gone, made_transient;
 };
 
@@ -37,9 +40,12 @@ struct call {
 	struct frame_fds *fds;
 	const Policy *policy;
 	const struct grants *grants;
-	bool admin; /* Root, acting for no tenant in particular: it sees all. */
+	struct token *token; /* NULL if the caller is a user. */
+	LIST_ENTRY(call) bearer;
+	bool admin; /* Root or its admin token, acting for no tenant in particular: it sees all. */
 	struct instance *instance;
-	bool in_use; /* It keeps the instance from idling. */
+	bool in_use;			    /* It keeps the instance from idling. */
+	const struct FilesRuling *approved; /* Where an approver let a file call land. */
 
 	AuditRecord entry; /* Written before the last answer, if it has an operation. */
 	int64_t intent;
@@ -59,6 +65,16 @@ void dispatch_call(struct client *client, struct received *received);
 
 /* Who it is comes from the kernel alone. */
 int client_identify(struct client *client, struct error *err) must_check;
+
+/* For the calls that have a token of this tenant's. NULL for want of memory. */
+struct account *client_tenant_account(const char *tenant);
+
+/* Counts the call, with its frame and those that follow, against that account. */
+int client_bill(struct client *client, struct received *received, struct account *tenant,
+		struct error *err) must_check;
+
+/* Ends its call as if it had hung up. It still gets a last answer, and then is hung up on. */
+void client_cut_off(struct client *client);
 
 /* A failure leaves the client marked as gone. */
 int client_receive(struct client *client, struct received *ret, struct error *err) must_check;

@@ -2,107 +2,213 @@
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/tokens.h"
 
 #define MAX_AGENT 128
 
 enum {
 	ON_SANDBOX = 1 << 0,
-	USES = 1 << 1,	 /* It keeps the sandbox from idling. */
-	LOCKED = 1 << 2, /* It has the sandbox to itself, and its intent is recorded first. */
-	LIVE = 1 << 3,	 /* Not for one that has expired or is lost. */
-	SHOWS = 1 << 4,	 /* Its answer is the sandbox. */
+	USES = 1 << 1,	   /* It keeps the sandbox from idling. */
+	LOCKED = 1 << 2,   /* It has the sandbox to itself, and its intent is recorded first. */
+	LIVE = 1 << 3,	   /* Not for one that has expired or is lost. */
+	SHOWS = 1 << 4,	   /* Its answer is the sandbox. */
+	MAY_NAME = 1 << 5, /* As ON_SANDBOX, if the call names one. */
 	CHANGE = ON_SANDBOX | USES | LOCKED | LIVE | SHOWS,
+};
+
+/* Who may. A user is its tenant's admin. */
+enum {
+	ADMINS = 1 << TOKEN__ROLE__ADMIN,
+	AGENTS = ADMINS | 1 << TOKEN__ROLE__AGENT,
+	APPROVERS = ADMINS | 1 << TOKEN__ROLE__APPROVER,
+	ALL = AGENTS | APPROVERS,
+	LINKS = 1 << TOKEN__ROLE__LINK,
+	CONFINED = 1 << 8, /* Also if their token is confined to a sandbox. */
 };
 
 #define ROUTE(name) [CALL__OPERATION_##name]
 
 static const struct route {
 	operation *run;
-	unsigned flags;
+	unsigned roles, flags;
 	const char *audited_as;
 } routes[] = {
-	ROUTE(CREATE) = { call_create, SHOWS, "create" },
-	ROUTE(LIST) = { call_list },
-	ROUTE(INSPECT) = { call_inspect, ON_SANDBOX | SHOWS },
-	ROUTE(EXTEND) = { call_extend, CHANGE, "extend" },
-	ROUTE(STOP) = { call_stop, CHANGE, "stop" },
-	ROUTE(PAUSE) = { call_pause, CHANGE, "pause" },
-	ROUTE(RESUME) = { call_resume, CHANGE, "resume" },
-	ROUTE(RESET) = { call_reset, CHANGE, "reset" },
-	ROUTE(ATTACH) = { call_attach, CHANGE, "attach" },
-	ROUTE(DETACH) = { call_detach, CHANGE & ~LIVE, "detach" },
-	ROUTE(DESTROY) = { call_destroy, ON_SANDBOX | LOCKED, "destroy" },
-	ROUTE(NETWORK) = { call_network, ON_SANDBOX, "network" },
-	ROUTE(SNAPSHOT) = { call_snapshot, CHANGE & ~SHOWS, "snapshot" },
-	ROUTE(EXPIRE) = { call_expire, CHANGE & ~LIVE, "expire" },
+	ROUTE(CREATE) = { call_create, AGENTS, SHOWS, "create" },
+	ROUTE(LIST) = { call_list, ALL | CONFINED },
+	ROUTE(INSPECT) = { call_inspect, ALL | CONFINED, ON_SANDBOX | SHOWS },
+	ROUTE(EXTEND) = { call_extend, AGENTS | CONFINED, CHANGE, "extend" },
+	ROUTE(STOP) = { call_stop, AGENTS | CONFINED, CHANGE, "stop" },
+	ROUTE(PAUSE) = { call_pause, AGENTS | CONFINED, CHANGE, "pause" },
+	ROUTE(RESUME) = { call_resume, AGENTS | CONFINED, CHANGE, "resume" },
+	ROUTE(RESET) = { call_reset, AGENTS | CONFINED, CHANGE, "reset" },
+	ROUTE(ATTACH) = { call_attach, AGENTS | CONFINED, CHANGE, "attach" },
+	ROUTE(DETACH) = { call_detach, AGENTS | CONFINED, CHANGE & ~LIVE, "detach" },
+	ROUTE(DESTROY) = { call_destroy, AGENTS | CONFINED, ON_SANDBOX | LOCKED, "destroy" },
+	ROUTE(NETWORK) = { call_network, AGENTS | CONFINED, ON_SANDBOX, "network" },
+	ROUTE(SNAPSHOT) = { call_snapshot, AGENTS, CHANGE & ~SHOWS, "snapshot" },
+	ROUTE(EXPIRE) = { call_expire, AGENTS | CONFINED, CHANGE & ~LIVE, "expire" },
 
-	ROUTE(EXEC) = { call_exec, ON_SANDBOX | USES | LIVE, "exec" },
-	ROUTE(COMMANDS) = { call_commands, ON_SANDBOX },
-	ROUTE(LOGS) = { call_logs, ON_SANDBOX | USES },
-	ROUTE(WAIT) = { call_wait_for, ON_SANDBOX | USES | SHOWS },
-	ROUTE(KILL) = { call_kill, ON_SANDBOX | USES, "kill" },
-	ROUTE(CONNECT) = { call_connect, ON_SANDBOX | USES | LIVE, "connect_port" },
+	ROUTE(EXEC) = { call_exec, AGENTS | CONFINED, ON_SANDBOX | USES | LIVE, "exec" },
+	ROUTE(COMMANDS) = { call_commands, ALL | CONFINED, ON_SANDBOX },
+	ROUTE(LOGS) = { call_logs, AGENTS | CONFINED, ON_SANDBOX | USES },
+	ROUTE(WAIT) = { call_wait_for, AGENTS | CONFINED, ON_SANDBOX | USES | SHOWS },
+	ROUTE(KILL) = { call_kill, AGENTS | CONFINED, ON_SANDBOX | USES, "kill" },
+	ROUTE(CONNECT) = { call_connect, AGENTS | LINKS | CONFINED, ON_SANDBOX | USES | LIVE,
+			   "connect_port" },
 
-	ROUTE(PUT) = { call_put, ON_SANDBOX | USES, "put" },
-	ROUTE(GET) = { call_get, ON_SANDBOX | USES, "get" },
-	ROUTE(LIST_FILES) = { call_list_files, ON_SANDBOX | USES, "list" },
-	ROUTE(STAT) = { call_stat, ON_SANDBOX | USES, "stat" },
-	ROUTE(MKDIR) = { call_mkdir, ON_SANDBOX | USES, "mkdir" },
-	ROUTE(MOVE) = { call_move, ON_SANDBOX | USES, "move" },
-	ROUTE(REMOVE) = { call_remove, ON_SANDBOX | USES, "remove" },
-	ROUTE(WATCH) = { call_watch, ON_SANDBOX | USES, "watch" },
-	ROUTE(EXPORT) = { call_export, ON_SANDBOX | USES | SHOWS, "export" },
+	ROUTE(PUT) = { call_put, AGENTS | CONFINED, ON_SANDBOX | USES, "put" },
+	ROUTE(GET) = { call_get, AGENTS | CONFINED, ON_SANDBOX | USES, "get" },
+	ROUTE(LIST_FILES) = { call_list_files, AGENTS | CONFINED, ON_SANDBOX | USES, "list" },
+	ROUTE(STAT) = { call_stat, AGENTS | CONFINED, ON_SANDBOX | USES, "stat" },
+	ROUTE(MKDIR) = { call_mkdir, AGENTS | CONFINED, ON_SANDBOX | USES, "mkdir" },
+	ROUTE(MOVE) = { call_move, AGENTS | CONFINED, ON_SANDBOX | USES, "move" },
+	ROUTE(REMOVE) = { call_remove, AGENTS | CONFINED, ON_SANDBOX | USES, "remove" },
+	ROUTE(WATCH) = { call_watch, AGENTS | CONFINED, ON_SANDBOX | USES, "watch" },
+	ROUTE(EXPORT) = { call_export, AGENTS | LINKS | CONFINED, ON_SANDBOX | USES | SHOWS,
+			  "export" },
 
-	ROUTE(ADD_TEMPLATE) = { call_add_template, 0, "add_template" },
-	ROUTE(TEMPLATES) = { call_templates },
-	ROUTE(REMOVE_TEMPLATE) = { call_remove_template, 0, "remove_template" },
-	ROUTE(OWN_TEMPLATE) = { call_own_template },
+	ROUTE(ADD_TEMPLATE) = { call_add_template, ADMINS, 0, "add_template" },
+	ROUTE(TEMPLATES) = { call_templates, ALL },
+	ROUTE(REMOVE_TEMPLATE) = { call_remove_template, ADMINS, 0, "remove_template" },
+	ROUTE(OWN_TEMPLATE) = { call_own_template, ALL },
 
-	ROUTE(APPROVALS) = { call_approvals },
-	ROUTE(DECIDE) = { call_decide, 0, "decide" },
+	ROUTE(APPROVALS) = { call_approvals, APPROVERS | CONFINED },
+	ROUTE(DECIDE) = { call_decide, APPROVERS | CONFINED, 0, "decide" },
 
-	ROUTE(AUDIT) = { call_audit },
-	ROUTE(USAGE) = { call_usage },
+	ROUTE(AUDIT) = { call_audit, ALL | CONFINED },
+	ROUTE(USAGE) = { call_usage, ALL | CONFINED },
 
-	ROUTE(LIST_STORED) = { call_list_stored, 0, "list_snapshots" },
-	ROUTE(REMOVE_STORED) = { call_remove_stored, 0, "remove_snapshot" },
-	ROUTE(EXPORT_STORED) = { call_export_stored, 0, "export" },
+	ROUTE(LIST_STORED) = { call_list_stored, AGENTS, 0, "list_snapshots" },
+	ROUTE(REMOVE_STORED) = { call_remove_stored, AGENTS, 0, "remove_snapshot" },
+	ROUTE(EXPORT_STORED) = { call_export_stored, AGENTS, 0, "export" },
 
-	ROUTE(ADD_CREDENTIAL) = { call_add_credential, 0, "add_credential" },
-	ROUTE(CREDENTIALS) = { call_credentials, 0, "list_credentials" },
-	ROUTE(REMOVE_CREDENTIAL) = { call_remove_credential, 0, "remove_credential" },
+	ROUTE(ADD_CREDENTIAL) = { call_add_credential, ADMINS, 0, "add_credential" },
+	ROUTE(CREDENTIALS) = { call_credentials, ADMINS, 0, "list_credentials" },
+	ROUTE(REMOVE_CREDENTIAL) = { call_remove_credential, ADMINS, 0, "remove_credential" },
+
+	ROUTE(ADD_TOKEN) = { call_add_token, ADMINS | CONFINED, MAY_NAME, "add_token" },
+	ROUTE(TOKENS) = { call_tokens, ADMINS | CONFINED, MAY_NAME },
+	ROUTE(REMOVE_TOKEN) = { call_remove_token, ADMINS | CONFINED, 0, "remove_token" },
+	ROUTE(WHOAMI) = { call_whoami, ALL | LINKS | CONFINED },
+	ROUTE(LINK) = { call_link, AGENTS | CONFINED, ON_SANDBOX, "link" },
 };
+
+static int choose_for_user(struct call *call, const struct survey *survey, struct error *err)
+{
+	struct client *client = call->client;
+	const char *name = call->request->tenant;
+
+	call->admin = client->caller.uid == 0 && !*name;
+	if (survey == client->survey && !client->by_token && streq(name, client->chosen))
+		return 0;
+	if (grants_choose(survey->policy, &client->caller, name, &client->grants, err) < 0)
+		return -1;
+	(void)stpcpy(client->chosen, name);
+	return 0;
+}
+
+static int choose_for_token(struct call *call, struct survey *survey, struct error *err)
+{
+	const struct token *token = call->token;
+	const Token *view = token->view;
+	const char *name = call->request->tenant;
+	const bool as_root = view->role == TOKEN__ROLE__ADMIN && !*view->sandbox &&
+			     token->stored->uid == 0 && streq(view->tenant, "root");
+
+	if (!standing_holds(token->standing, survey))
+		return fail(
+			err, ERR_UNAUTHENTICATED,
+			"the token's tenant is gone, or its maker has left it; ask for a new one");
+	if (!tokens_live(token))
+		return tokens_refuse(err);
+	call->admin = as_root && !*name;
+	call->client->grants = token->standing->grants;
+	if (!*name || streq(name, view->tenant))
+		return 0;
+	if (!as_root)
+		return fail(err, ERR_DENIED,
+			    "this token acts only for the tenant %s; name no other", view->tenant);
+	return grants_choose(survey->policy, &(struct caller){ 0 }, name, &call->client->grants,
+			     err);
+}
 
 /* Against the policy in force, so that a grant that is withdrawn ends on open connections too. */
 int dispatch_choose_tenant(struct call *call, struct error *err)
 {
 	struct client *client = call->client;
-	const char *name = call->request->tenant;
 	auto_survey struct survey *survey = survey_take(err);
+	int result;
 
 	if (!survey)
 		return -1;
-	if (survey != client->survey || !streq(name, client->chosen)) {
-		survey_drop(&client->survey);
-		if (grants_choose(survey->policy, &client->caller, name, &client->grants, err) < 0)
-			return -1;
-		(void)stpcpy(client->chosen, name);
-		client->survey = survey;
-		survey = NULL;
-	}
+	result = call->token ? choose_for_token(call, survey, err)
+			     : choose_for_user(call, survey, err);
+	survey_drop(&client->survey);
+	if (result < 0)
+		return -1;
+	client->by_token = call->token != NULL;
+	client->survey = survey;
+	survey = NULL;
 	call->policy = client->survey->policy;
 	call->grants = &client->grants;
-	call->admin = client->caller.uid == 0 && !*name;
 	return 0;
 }
 
-static bool agent_ok(const char *key)
+bool dispatch_text_ok(const char *text, size_t max_size)
 {
 	size_t length = 1;
 
-	for (const char *rest = key; *rest && length > 0; rest += length)
+	for (const char *rest = text; *rest && length > 0; rest += length)
 		length = text_is_control(rest) ? 0 : text_char_length(rest);
-	return length > 0 && strlen(key) <= MAX_AGENT;
+	return length > 0 && strlen(text) <= max_size;
+}
+
+/* A caller that is not known leaves no record, so that anybody's flood cannot fill the disk. */
+static int identify(struct call *call, struct received *received, struct error *err)
+{
+	struct client *client = call->client;
+
+	if ((client->adopted || *call->request->token) && tokens_enter(call, err) < 0)
+		return -1;
+	if (dispatch_choose_tenant(call, err) < 0)
+		return -1;
+	return call->token ? client_bill(client, received, call->token->account, err) : 0;
+}
+
+static int check_role(const struct route *route, const struct call *call, struct error *err)
+{
+	static const char *const refusals[] = {
+		[TOKEN__ROLE__AGENT] = "an agent's token may not do this; use an admin's",
+		[TOKEN__ROLE__APPROVER] = "an approver's token only looks and decides; use another",
+		[TOKEN__ROLE__ADMIN] = "nobody may do this",
+		[TOKEN__ROLE__LINK] = "a link serves only what it was made for; use a token",
+	};
+	const Token__Role role = call->token ? call->token->view->role : TOKEN__ROLE__ADMIN;
+
+	if (!(route->roles & 1U << role))
+		return fail(err, ERR_DENIED, "%s", refusals[role]);
+	if (*tokens_confinement(call) && !(route->roles & CONFINED))
+		return fail(err, ERR_DENIED,
+			    "this token is confined to the sandbox %s; use one that is not",
+			    tokens_confinement(call));
+	return 0;
+}
+
+/* Makes the request the link's own. */
+static int aim_link(const Token *link, Call *request, struct error *err)
+{
+	if (request->operation_case == CALL__OPERATION_EXPORT && link->export) {
+		request->export = link->export;
+		return 0;
+	}
+	if (request->operation_case == CALL__OPERATION_CONNECT && link->port &&
+	    (request->connect->port == 0 || request->connect->port == link->port)) {
+		request->connect->port = link->port;
+		return 0;
+	}
+	if (request->operation_case == CALL__OPERATION_WHOAMI)
+		return 0;
+	return fail(err, ERR_DENIED, "this link was made for something else; ask for another");
 }
 
 static int run_locked(const struct route *route, struct call *call, struct error *err)
@@ -116,18 +222,12 @@ static int run_locked(const struct route *route, struct call *call, struct error
 	return route->run(call, err);
 }
 
-static int run(const struct route *route, struct call *call, struct error *err)
+/* `request` is the call's. */
+static int admit(const struct route *route, struct call *call, Call *request, struct error *err)
 {
-	const Call *request = call->request;
+	const Token *token = call->token ? call->token->view : NULL;
 
-	if (!route->run)
-		return fail(err, ERR_INVALID_ARGUMENT,
-			    "the call names no operation that this daemon knows");
-	if (call->client->adopted)
-		return fail(err, ERR_UNAUTHENTICATED, "this needs a token");
-	if (dispatch_choose_tenant(call, err) < 0)
-		return -1;
-	if (!agent_ok(request->agent))
+	if (!dispatch_text_ok(request->agent, MAX_AGENT))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "an agent's key is up to %d bytes of text, with no control character",
 			    MAX_AGENT);
@@ -135,7 +235,21 @@ static int run(const struct route *route, struct call *call, struct error *err)
 	call->entry.tenant = (char *)call->grants->tenant;
 	call->entry.uid = call->client->caller.uid;
 	call->entry.agent = request->agent;
-	if (route->flags & ON_SANDBOX) {
+	if (token) {
+		call->entry.token = token->id;
+		call->entry.sandbox = token->sandbox;
+		request->sandbox = *request->sandbox ? request->sandbox : token->sandbox;
+	}
+	if (check_role(route, call, err) < 0)
+		return -1;
+	return token && token->role == TOKEN__ROLE__LINK ? aim_link(token, request, err) : 0;
+}
+
+static int run(const struct route *route, struct call *call, struct error *err)
+{
+	const Call *request = call->request;
+
+	if ((route->flags & ON_SANDBOX) || ((route->flags & MAY_NAME) && *request->sandbox)) {
 		struct instance *instance = registry_find(call, request->sandbox);
 
 		if (!instance)
@@ -146,6 +260,8 @@ static int run(const struct route *route, struct call *call, struct error *err)
 	}
 	if (tools_admit(call, err) < 0)
 		return -1;
+	if (call->client->cut_off)
+		return tokens_refuse(err);
 	if (route->flags & LOCKED)
 		return run_locked(route, call, err);
 	if ((route->flags & LIVE) && instance_require_live(call->instance, err) < 0)
@@ -157,13 +273,25 @@ void dispatch_call(struct client *client, struct received *received)
 {
 	size_t number = received->call->operation_case;
 	const struct route *route = &routes[number < ARRAY_LEN(routes) ? number : 0];
-	struct call call = { client, received->call, &received->fds, .entry = AUDIT_RECORD__INIT,
+	Call request = *received->call; /* A token may fill in parts of it. */
+	struct call call = { client, &request, &received->fds, .entry = AUDIT_RECORD__INIT,
 			     .answer = ANSWER__INIT };
 	struct error err, later;
 	Failure failure;
+	int result = -1;
 
 	call.entry.operation = NULL;
-	if (run(route, &call, &err) < 0) {
+	if (!route->run)
+		error_set(&err, ERR_INVALID_ARGUMENT,
+			  "the call names no operation that this daemon knows");
+	else if (identify(&call, received, &err) == 0 && admit(route, &call, &request, &err) == 0)
+		result = run(route, &call, &err);
+	if (client->cut_off) {
+		if (result == 0)
+			audit_finish(&call, "ok");
+		result = tokens_refuse(&err);
+	}
+	if (result < 0) {
 		failure = failure_from_error(&err);
 		call.answer = (Answer)ANSWER__INIT;
 		call.answer.failure = &failure;
@@ -173,6 +301,7 @@ void dispatch_call(struct client *client, struct received *received)
 	audit_finish(&call, call.answer.failure ? call.answer.failure->code : "ok");
 	(void)client_send(client, &call.answer, NULL, &later);
 	instance_leave(&call);
+	tokens_leave(&call);
 	for (size_t i = 0; i < ARRAY_LEN(call.owned); i++)
 		frame_message_free(&call.owned[i]);
 }

@@ -1,6 +1,8 @@
 /* Every sandbox that has been acknowledged or is about to be, oldest first. */
 #include "supervisor/daemon/instance.h"
 
+#include "supervisor/daemon/tokens.h"
+
 #include <search.h>
 
 struct instances registry = TAILQ_HEAD_INITIALIZER(registry);
@@ -67,7 +69,10 @@ struct instance *registry_by_id(const char *id)
 
 bool registry_shows(const struct call *call, const struct instance *instance)
 {
+	const char *only = tokens_confinement(call);
+
 	return instance->stored->acknowledged && !instance->gone &&
+	       (!*only || streq(instance->view->id, only)) &&
 	       (call->admin || streq(instance->view->tenant, call->grants->tenant));
 }
 

@@ -6,13 +6,12 @@
 #include <fcntl.h>
 
 #define DATABASE DAEMON_DIR "/cubby.db"
-#define FORMAT 1
 #define FLUSH_MS 1000
 #define CHECKPOINT_PAGES 4000
 #define MAX_LOG_PAGES 16000 /* If writes never pause, the main thread must finish a checkpoint. */
-#define MAX_STATEMENTS 64
+#define MAX_STATEMENTS 96
 
-static const char schema[] =
+static const char format_1[] =
 	"BEGIN;"
 	"CREATE TABLE sandboxes (id TEXT PRIMARY KEY, stored BLOB);"
 	"CREATE TABLE commands (sandbox TEXT, id INTEGER, background INTEGER, ended INTEGER,"
@@ -32,6 +31,16 @@ static const char schema[] =
 	" PRIMARY KEY (tenant, sandbox, since)) WITHOUT ROWID;"
 	"PRAGMA user_version = 1;"
 	"COMMIT";
+
+static const char format_2[] = "BEGIN;"
+			       "CREATE TABLE tokens (id TEXT PRIMARY KEY, stored BLOB);"
+			       "CREATE INDEX audit_by_tenant ON audit (tenant);"
+			       "PRAGMA user_version = 2;"
+			       "COMMIT";
+
+/* Each leads from the format before it, whole or not at all. A new database goes through all. */
+static const char *const migrations[] = { format_1, format_2 };
+#define FORMAT ((int64_t)ARRAY_LEN(migrations))
 
 static sqlite3 *database, *checkpointer;
 static int log_fd = -1, log_pages, first_failure;
@@ -224,10 +233,10 @@ int store_open(struct error *err)
 	int result = connect_to(&database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, settings);
 	int64_t format = result == SQLITE_OK ? store_number("PRAGMA user_version", NULL) : 0;
 
-	if (format > FORMAT)
+	if (format < 0 || format > FORMAT)
 		return fail(err, ERR_INVALID_STATE, "a newer Cubby wrote " DATABASE "; upgrade");
-	if (result == SQLITE_OK && format == 0)
-		result = sqlite3_exec(database, schema, NULL, NULL, NULL);
+	while (result == SQLITE_OK && format < FORMAT)
+		result = sqlite3_exec(database, migrations[format++], NULL, NULL, NULL);
 	if (result == SQLITE_OK)
 		result = connect_to(&checkpointer, SQLITE_OPEN_READWRITE, settings);
 	if (result != SQLITE_OK)

@@ -3,6 +3,7 @@
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/store.h"
+#include "supervisor/daemon/tokens.h"
 
 #include <sys/param.h>
 
@@ -230,6 +231,8 @@ int call_usage(struct call *call, struct error *err)
 	__attribute__((cleanup(listing_done))) struct listing *listing = calloc(1, sizeof *listing);
 	struct instance *named = registry_find(call, call->request->sandbox);
 
+	if (!named && *tokens_confinement(call))
+		return audit_no_record(call->request->sandbox, err);
 	if (!listing)
 		return no_memory(err);
 	listing->launchers[0] = listing->launchers[1] = (struct sandbox)SANDBOX_NONE;

@@ -1,0 +1,215 @@
+#include "supervisor/daemon/tokens.h"
+
+#include "common/hex.h"
+#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/store.h"
+
+#include <nettle/sha2.h>
+#include <search.h>
+
+#define SWEEP_MS 1000
+
+struct tokens tokens_all = TAILQ_HEAD_INITIALIZER(tokens_all);
+
+static void *by_hash;
+static LIST_HEAD(, call) bearers; /* The calls under way that have a token. */
+
+/* A secret is random, so its hash needs no salt, and the time that a search takes tells nothing. */
+static void hash_secret(const char *secret, char ret[SHA256_TEXT])
+{
+	uint8_t digest[SHA256_DIGEST_SIZE];
+	struct sha256_ctx state;
+
+	sha256_init(&state);
+	sha256_update(&state, strnlen(secret, TOKEN_SECRET_TEXT), (const uint8_t *)secret);
+	sha256_digest(&state, sizeof digest, digest);
+	hex_format(ret, digest, sizeof digest);
+}
+
+static int compare_hashes(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static struct token *find(const char *sha256)
+{
+	struct token **found = tfind(sha256, &by_hash, compare_hashes);
+
+	return found ? *found : NULL;
+}
+
+static void drop(struct token *token)
+{
+	while (token && --token->references == 0) {
+		struct token *maker = token->maker;
+
+		frame_message_free(&token->stored);
+		free(token);
+		token = maker;
+	}
+}
+
+/* Takes `stored`. */
+static struct token *enlist(StoredToken *stored)
+{
+	struct token *token = stored ? calloc(1, sizeof *token) : NULL;
+
+	if (!token) {
+		frame_message_free(&stored);
+		return NULL;
+	}
+	(void)strncat(token->sha256, stored->sha256, SHA256_TEXT - 1);
+	token->stored = stored;
+	token->view = stored->view;
+	token->references = 1;
+	token->maker = find(stored->maker_sha256);
+	if (token->maker)
+		token->maker->references++;
+	token->ended = *stored->maker_sha256 && !token->maker;
+	token->standing = standing_of(stored->uid, token->view->tenant);
+	token->account = client_tenant_account(token->view->tenant);
+	if (!token->standing || !token->account || !tsearch(token, &by_hash, compare_hashes)) {
+		drop(token);
+		return NULL;
+	}
+	TAILQ_INSERT_TAIL(&tokens_all, token, link);
+	return token;
+}
+
+static void delist(struct token *token)
+{
+	(void)tdelete(token, &by_hash, compare_hashes);
+	TAILQ_REMOVE(&tokens_all, token, link);
+	drop(token);
+}
+
+bool tokens_live(const struct token *token)
+{
+	const Token *view = token->view;
+
+	return !token->ended &&
+	       (!view->expires_ns || clock_ns(CLOCK_REALTIME) < view->expires_ns) &&
+	       (!*view->sandbox || registry_by_id(view->sandbox));
+}
+
+int tokens_enter(struct call *call, struct error *err)
+{
+	char sha256[SHA256_TEXT];
+
+	if (!*call->request->token)
+		return fail(err, ERR_UNAUTHENTICATED,
+			    "this needs a token; `cubby token create` makes one");
+	hash_secret(call->request->token, sha256);
+	call->token = find(sha256);
+	if (!call->token)
+		return tokens_refuse(err);
+	call->token->references++;
+	call->token->standing->calls++;
+	LIST_INSERT_HEAD(&bearers, call, bearer);
+	return 0;
+}
+
+void tokens_leave(struct call *call)
+{
+	if (!call->token)
+		return;
+	LIST_REMOVE(call, bearer);
+	call->token->standing->calls--;
+	drop(call->token);
+	call->token = NULL;
+}
+
+struct token *tokens_add(struct call *call, const Token *view, const char *secret,
+			 struct error *err)
+{
+	StoredToken stored = STORED_TOKEN__INIT;
+	char sha256[SHA256_TEXT];
+	struct token *token;
+
+	hash_secret(secret, sha256);
+	stored.view = (Token *)view;
+	stored.sha256 = sha256;
+	stored.uid = call->token ? call->token->stored->uid : call->client->caller.uid;
+	stored.maker_sha256 = call->token ? call->token->sha256 : "";
+	token = enlist(message_copy(&stored.base));
+	if (!token) {
+		(void)no_memory(err);
+		return NULL;
+	}
+	call->entry.outcome = "ok";
+	store_begin();
+	store_change("INSERT INTO tokens VALUES (?, ?)",
+		     SQL_VALUES(SQL_TEXT(view->id), SQL_MESSAGE(&stored)));
+	audit_insert(&call->entry);
+	if (store_commit(err) < 0) {
+		delist(token);
+		return NULL;
+	}
+	call->entry.operation = NULL;
+	return token;
+}
+
+static int erase_ended(struct error *err)
+{
+	struct token *token, *next;
+
+	store_begin();
+	TAILQ_FOREACH(token, &tokens_all, link)
+		if (token->ended)
+			store_change("DELETE FROM tokens WHERE id = ?",
+				     SQL_VALUES(SQL_TEXT(token->view->id)));
+	if (store_commit(err) < 0)
+		return -1;
+	for (token = TAILQ_FIRST(&tokens_all); token; token = next) {
+		next = TAILQ_NEXT(token, link);
+		if (token->ended)
+			delist(token);
+	}
+	return 0;
+}
+
+int tokens_sweep(struct error *err)
+{
+	struct token *token;
+	struct call *call;
+	bool any = false;
+
+	TAILQ_FOREACH(token, &tokens_all, link) {
+		token->ended = !tokens_live(token) || (token->maker && token->maker->ended);
+		any |= token->ended;
+	}
+	/* A token may revoke itself, and is then owed the answer. */
+	LIST_FOREACH(call, &bearers, bearer)
+		if ((call->token->ended || (call->grants && call->token->standing->lapsed)) &&
+		    call->request->operation_case != CALL__OPERATION_REMOVE_TOKEN)
+			client_cut_off(call->client);
+	return any ? erase_ended(err) : 0;
+}
+
+static void keep_sweeping(void *unused)
+{
+	struct error ignored;
+
+	for ((void)unused;; fiber_sleep(SWEEP_MS))
+		(void)!tokens_sweep(&ignored);
+}
+
+int tokens_start(struct error *err)
+{
+	auto_rows sqlite3_stmt *rows =
+		store_query("SELECT stored FROM tokens ORDER BY rowid", NULL);
+
+	while (store_next(rows)) {
+		StoredToken *stored = store_message(rows, 0, &stored_token__descriptor);
+
+		if (!stored || !stored->view) {
+			frame_message_free(&stored);
+			return fail(err, ERR_UNAVAILABLE, "the daemon's database is damaged");
+		}
+		if (!enlist(stored))
+			return no_memory(err);
+	}
+	if (!rows || sqlite3_reset(rows) != SQLITE_OK)
+		return fail(err, ERR_UNAVAILABLE, "cannot read the daemon's database");
+	return standing_start() < 0 || fiber_start(keep_sweeping, NULL) < 0 ? no_memory(err) : 0;
+}
