@@ -63,7 +63,7 @@ static const struct {
 	[OPTION_FOLLOW] = { "follow", NULL, "go on showing what is new", 'f' },
 	[OPTION_REASON] = { "reason", "TEXT", "tell the asker why" },
 	[OPTION_ROLE] = { "role", "ROLE", "agent (the default), approver or admin" },
-	[OPTION_SANDBOX] = { "sandbox", "SANDBOX", "confined to this sandbox" },
+	[OPTION_SANDBOX] = { "sandbox", "SANDBOX", "only this sandbox, and no other" },
 	[OPTION_EXPIRES] = { "expires", "DURATION", "end it after, say, 12h (default: never)",
 			     .kind = &value_duration },
 	[OPTION_NOTE] = { "note", "TEXT", "what it is for, to show in lists" },
