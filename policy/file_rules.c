@@ -2,8 +2,7 @@
 
 #include "policy/globs.h"
 
-/* A glob for all that is in a folder covers that folder too. */
-static bool covers(const char *glob, const char *path, locale_t locale)
+bool file_rules_cover(const char *glob, const char *path, locale_t locale)
 {
 	size_t length = strlen(glob);
 
@@ -28,7 +27,7 @@ struct file_rights file_rules_judge(const struct file_rules *rules, const char *
 	if (rules->count > 0 && strlen(path) >= GLOBS_MAX_PATH)
 		return (struct file_rights){ 0 };
 	for (size_t i = 0; path[0] && i < rules->count; i++)
-		if (covers(rules->list[i]->path, path, rules->locale))
+		if (file_rules_cover(rules->list[i]->path, path, rules->locale))
 			return rights_of(rules->list[i]);
 	return (struct file_rights){ MAY_ALL, UINT64_MAX };
 }

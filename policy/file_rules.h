@@ -19,6 +19,9 @@ struct file_rights {
 	uint64_t max_size;
 };
 
+/* A glob for all that is in a folder covers that folder too. */
+bool file_rules_cover(const char *glob, const char *path, locale_t locale);
+
 /*
  * The path is in normal form: relative in the workspace, and absolute elsewhere. No rule covers the
  * workspace's top, which is "".

@@ -238,6 +238,11 @@ static const char *malformed_key(const Template *template)
 	for (size_t i = 0; i < template->n_file_rules; i++)
 		if (i == MAX_FILE_RULES || !rule_pattern_ok(template->file_rules[i]->path))
 			return "file_rules";
+	for (size_t i = 0; i < template->n_tools; i++)
+		if (i == MAX_TOOL_RULES || !rule_tool_rule_ok(template->tools[i]))
+			return "tools";
+	if (template->approval_timeout_ms > MAX_APPROVAL_MS)
+		return "approval_timeout";
 	for (size_t i = 0; i < template->n_buckets; i++)
 		if (i == MAX_BUCKETS || !bucket_ok(template->buckets[i]))
 			return "mounts";

@@ -44,6 +44,57 @@ bool rule_pattern_ok(const char *pattern)
 	       rule_relative_ok(pattern + starts_with(pattern, "/tmp/"));
 }
 
+const char *const rule_tool_names[TOOL_COUNT] = {
+	[TOOL_CREATE_SANDBOX] = "create_sandbox",
+	[TOOL_EXEC] = "exec",
+	[TOOL_READ_FILE] = "read_file",
+	[TOOL_WRITE_FILE] = "write_file",
+	[TOOL_LIST_FILES] = "list_files",
+	[TOOL_COMMAND_OUTPUT] = "command_output",
+	[TOOL_KILL_COMMAND] = "kill_command",
+	[TOOL_EXTEND_SANDBOX] = "extend_sandbox",
+	[TOOL_DESTROY_SANDBOX] = "destroy_sandbox",
+	[TOOL_OPEN_PORT] = "open_port",
+	[TOOL_CREATE_SNAPSHOT] = "create_snapshot",
+	[TOOL_USE_SNAPSHOT] = "use_snapshot",
+	[TOOL_USE_WORKSPACE] = "use_workspace",
+};
+
+bool rule_is_for_tool(const ToolRule *rule, enum tool tool)
+{
+	const ToolRule__Match *match = rule->match;
+	const bool has_path =
+		tool == TOOL_READ_FILE || tool == TOOL_WRITE_FILE || tool == TOOL_LIST_FILES;
+
+	/* Otherwise a last rule that denies the rest would leave no sandbox for the others. */
+	if (streq(rule->tool, "*") ? tool == TOOL_CREATE_SANDBOX
+				   : !streq(rule->tool, rule_tool_names[tool]))
+		return false;
+	return !match ||
+	       ((has_path || !*match->path) && (tool == TOOL_OPEN_PORT || !match->port) &&
+		(tool == TOOL_EXEC || !(*match->command || *match->program || *match->directory)));
+}
+
+bool rule_wildcard_ok(const char *pattern)
+{
+	return strlen(pattern) <= TARGET_MAX_LENGTH && !strpbrk(pattern, "?[");
+}
+
+bool rule_tool_rule_ok(const ToolRule *rule)
+{
+	const ToolRule__Match *match = rule->match;
+
+	if (rule->action < TOOL_RULE__ACTION__ALLOW || rule->action > TOOL_RULE__ACTION__DENY ||
+	    (match && ((*match->path && !rule_pattern_ok(match->path)) ||
+		       !rule_wildcard_ok(match->command) || !rule_wildcard_ok(match->program) ||
+		       !rule_wildcard_ok(match->directory) || match->port > UINT16_MAX)))
+		return false;
+	for (enum tool tool = 0; tool < TOOL_COUNT; tool++)
+		if (rule_is_for_tool(rule, tool))
+			return true;
+	return false;
+}
+
 bool rule_app_command_ok(const App *app)
 {
 	size_t size = 0;

@@ -20,6 +20,8 @@
 #define MAX_LAYOUT 256
 #define MAX_READ_ONLY 64
 #define MAX_FILE_RULES 256
+#define MAX_TOOL_RULES 128
+#define MAX_APPROVAL_MS (24 * UINT64_C(3600000))
 #define APP_MAX_WORDS 256
 #define APP_MAX_SIZE (64 * KIB)	      /* Of its command. */
 #define VARIABLE_MAX_SIZE (128 * KIB) /* The kernel's limit for one NAME=VALUE and its NUL. */
@@ -38,6 +40,33 @@ bool rule_relative_ok(const char *path);
 
 /* The glob of a file rule: such a path, or one below /tmp. */
 bool rule_pattern_ok(const char *pattern);
+
+enum tool {
+	TOOL_CREATE_SANDBOX,
+	TOOL_EXEC,
+	TOOL_READ_FILE,
+	TOOL_WRITE_FILE,
+	TOOL_LIST_FILES,
+	TOOL_COMMAND_OUTPUT,
+	TOOL_KILL_COMMAND,
+	TOOL_EXTEND_SANDBOX,
+	TOOL_DESTROY_SANDBOX,
+	TOOL_OPEN_PORT,
+	TOOL_CREATE_SNAPSHOT,
+	TOOL_USE_SNAPSHOT,
+	TOOL_USE_WORKSPACE,
+	TOOL_COUNT,
+};
+
+extern const char *const rule_tool_names[TOOL_COUNT];
+
+/* Whether the rule is for this tool: it names it or says "*", and the tool has its arguments. */
+bool rule_is_for_tool(const ToolRule *rule, enum tool tool);
+
+/* The pattern of a command, a program or a directory, in which only '*' is special. */
+bool rule_wildcard_ok(const char *pattern);
+
+bool rule_tool_rule_ok(const ToolRule *rule);
 
 /* The command of an app: a program, and arguments within the limits above. */
 bool rule_app_command_ok(const App *app);

@@ -3,6 +3,7 @@
 #include "policy/compiler/host.h"
 #include "policy/compiler/mounts.h"
 #include "policy/compiler/network.h"
+#include "policy/compiler/tools.h"
 #include "policy/compiler/values.h"
 #include "policy/rules.h"
 
@@ -194,12 +195,6 @@ static bool read_root(struct reading *reading, const struct key *key, const stru
 	       values_text.read(reading, key, node, value);
 }
 
-static bool read_pattern(struct reading *reading, const struct key *key, const struct node *node,
-			 union value *value)
-{
-	return rule_pattern_ok(node->text) && values_text.read(reading, key, node, value);
-}
-
 static bool read_operation(struct reading *reading, const struct key *key, const struct node *node,
 			   union value *value)
 {
@@ -291,15 +286,11 @@ static const struct type top_level = { "the name of a top-level folder, such as 
 				       .read = read_top_level };
 
 static const struct type file_root = { "workspace or tmp", .read = read_root };
-static const struct type pattern = {
-	"a pattern such as \"logs/**\", relative to the workspace or starting with /tmp/, of up to 1024 bytes, with no '.', '..' or final '/'",
-	.read = read_pattern,
-};
 static const struct type operation = { "among read, write, append and remove",
 				       .read = read_operation };
 
 static const struct key file_rule_keys[] = {
-	{ "path", &pattern, .required = true },
+	{ "path", &values_pattern, .required = true },
 	{ "allow", &operation, .required = true, .switches = true },
 	{ "max_size", &values_size, NULL, 1, 1024 * TIB },
 	{ NULL },
@@ -334,6 +325,8 @@ static const struct key template_keys[] = {
 	{ "skills", &values_reference, .section = "skills", .max_count = MAX_SKILLS,
 	  .distinct = true },
 	{ "app", &app },
+	{ "tools", &tools_entry, .max_count = MAX_TOOL_RULES },
+	{ "approval_timeout", &values_duration, NULL, 1, MAX_APPROVAL_MS, "approval_timeout_ms" },
 	{ NULL },
 };
 

@@ -73,7 +73,7 @@ static union value read_value(struct reading *reading, const struct key *key,
 static void store(const ProtobufCFieldDescriptor *field, void *array, size_t index,
 		  union value value)
 {
-	if (field->type == PROTOBUF_C_TYPE_UINT32)
+	if (field->type == PROTOBUF_C_TYPE_UINT32 || field->type == PROTOBUF_C_TYPE_ENUM)
 		((uint32_t *)array)[index] = (uint32_t)value.number;
 	else if (field->type == PROTOBUF_C_TYPE_UINT64)
 		((uint64_t *)array)[index] = value.number;

@@ -80,6 +80,12 @@ static bool read_place(struct reading *reading, const struct key *key, const str
 	return value->text[0] != '\0';
 }
 
+static bool read_pattern(struct reading *reading, const struct key *key, const struct node *node,
+			 union value *value)
+{
+	return rule_pattern_ok(node->text) && read_text(reading, key, node, value);
+}
+
 static bool read_reference(struct reading *reading, const struct key *key, const struct node *node,
 			   union value *value)
 {
@@ -109,4 +115,8 @@ const struct type values_boolean = { "true or false", parse_boolean };
 const struct type values_text = { "text (\"\" for none)", .read = read_text };
 const struct type values_name = { "a name of " NAME_RULE, .read = read_name };
 const struct type values_place = { "an absolute path such as /data", .read = read_place };
+const struct type values_pattern = {
+	"a pattern such as \"logs/**\", relative to the workspace or starting with /tmp/, of up to 1024 bytes, with no '.', '..' or final '/'",
+	.read = read_pattern,
+};
 const struct type values_reference = { "a name that the policy defines", .read = read_reference };

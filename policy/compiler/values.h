@@ -9,6 +9,9 @@ extern const struct type values_text, values_name;
 /* A path inside a sandbox. The rules for it need its environment, and are left to a `finish`. */
 extern const struct type values_place;
 
+/* A glob over the paths that the file channel reaches. */
+extern const struct type values_pattern;
+
 /* A name that its key's section defines. */
 extern const struct type values_reference;
 
