@@ -193,6 +193,8 @@ int workers_start_files(struct sandbox *sandbox, bool writing, struct error *err
 	view.setup.max_export = sandbox->record.max_export;
 	view.setup.rules = sandbox->record.file_rules;
 	view.setup.n_rules = sandbox->record.n_file_rules;
+	view.setup.tools = sandbox->record.tools;
+	view.setup.n_tools = sandbox->record.n_tools;
 	view.setup.workdir = sandbox->record.workdir;
 	view.setup.named = sandbox->plan.workspace != NULL;
 	view.fds.fd[view.fds.count++] = volume_open_part(volume, VOLUME_WORKSPACE);

@@ -54,6 +54,7 @@ const char *const rule_tool_names[TOOL_COUNT] = {
 	[TOOL_KILL_COMMAND] = "kill_command",
 	[TOOL_EXTEND_SANDBOX] = "extend_sandbox",
 	[TOOL_DESTROY_SANDBOX] = "destroy_sandbox",
+	[TOOL_RESET_SANDBOX] = "reset_sandbox",
 	[TOOL_OPEN_PORT] = "open_port",
 	[TOOL_CREATE_SNAPSHOT] = "create_snapshot",
 	[TOOL_USE_SNAPSHOT] = "use_snapshot",

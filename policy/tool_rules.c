@@ -92,7 +92,9 @@ struct ruling tool_rules_judge(const struct tool_rules *rules, enum tool tool, u
 		return ruling;
 	if (tool == TOOL_CREATE_SNAPSHOT || tool == TOOL_USE_WORKSPACE)
 		ruling = tool_rules_stricter(ruling, extreme(rules, TOOL_READ_FILE, true));
-	if (tool == TOOL_USE_SNAPSHOT || tool == TOOL_USE_WORKSPACE)
+	if (tool == TOOL_RESET_SANDBOX)
+		ruling = tool_rules_stricter(ruling, tool_rules_judge(rules, TOOL_DESTROY_SANDBOX, 0));
+	if (tool == TOOL_USE_SNAPSHOT || tool == TOOL_USE_WORKSPACE || tool == TOOL_RESET_SANDBOX)
 		ruling = tool_rules_stricter(ruling, extreme(rules, TOOL_WRITE_FILE, true));
 	ruling.tool = tool;
 	return ruling;
@@ -338,8 +340,11 @@ int tool_rules_refuse(struct ruling ruling, const char *path, struct error *err)
 			    : "do without it, or ask the template's owner");
 }
 
-char *tool_rules_cite(struct ruling ruling, char text[RULING_TEXT])
+void tool_rules_cite(struct ruling ruling, AuditRecord *entry)
 {
-	(void)snprintf(text, RULING_TEXT, "tool rule %u", ruling.rule);
-	return text;
+	static char reasons[MAX_TOOL_RULES + 1][sizeof "tool rule 4294967295"];
+
+	entry->tool = (char *)rule_tool_names[ruling.tool];
+	entry->reason = reasons[ruling.rule];
+	(void)snprintf(entry->reason, sizeof *reasons, "tool rule %u", ruling.rule);
 }

@@ -1,8 +1,9 @@
-/* What a template's `tools` say of a call. Pure functions, for cubbyd, `cubby run` and the worker. */
+/* What a template's `tools` say of a call. For cubbyd, `cubby run` and the worker. */
 #pragma once
 
 #include "common/error.h"
 #include "policy/rules.h"
+#include "proto/audit.pb-c.h"
 #include "proto/command.pb-c.h"
 
 #include <locale.h>
@@ -32,8 +33,8 @@ struct ruling {
 struct ruling tool_rules_stricter(struct ruling one, struct ruling other);
 
 /*
- * For a tool with no argument, or with a port. Snapshots and named workspaces carry files past the
- * rules on paths, so unless a rule names their tool they get the strictest of those.
+ * For a tool with no argument, or with a port. Snapshots, named workspaces and resets act on all
+ * files at once, so unless a rule names their tool they get the strictest of the rules on paths.
  */
 struct ruling tool_rules_judge(const struct tool_rules *rules, enum tool tool, uint32_t port);
 
@@ -57,6 +58,5 @@ bool tool_rules_may_ask(const struct tool_rules *rules, enum tool tool);
 /* Fails for a ruling that denies, or that asks where nobody can be asked. `path` may be NULL. */
 int tool_rules_refuse(struct ruling ruling, const char *path, struct error *err);
 
-/* For an audit record. Returns text. */
-#define RULING_TEXT 32
-char *tool_rules_cite(struct ruling ruling, char text[RULING_TEXT]);
+/* Names the tool and the rule in a record, with text that lasts. For one thread. */
+void tool_rules_cite(struct ruling ruling, AuditRecord *entry);

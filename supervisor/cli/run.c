@@ -1,4 +1,5 @@
 /* `cubby run`: check all that can be checked, make a sandbox, import, run, export, and end it. */
+#include "policy/tool_rules.h"
 #include "policy/units.h"
 #include "supervisor/cli/calls/create.h"
 #include "supervisor/cli/calls/exec.h"
@@ -105,6 +106,42 @@ static int check_against_spec(struct job *job, struct error *err)
 	return 0;
 }
 
+/* Nobody can be asked here. Each path in --in and --out is the files worker's to judge. */
+static int check_tool_rules(const struct job *job, struct error *err)
+{
+	const SandboxInfo *info = job->sandbox.info;
+	const struct tool_rules *rules = TOOL_RULES_OF(info->template_);
+	const struct words *given = &job->request.variables;
+	const struct {
+		const char *operation;
+		bool wanted;
+		struct ruling ruling;
+	} steps[] = {
+		{ "create", true,
+		  tool_rules_judge_creation(rules, false, job->request.create.n_workspaces > 0) },
+		{ "import", job->source, tool_rules_judge_path(rules, TOOL_WRITE_FILE, "") },
+		{ "exec", true,
+		  tool_rules_judge_exec(info->template_, &job->exec, given->list, given->count) },
+		{ "export", job->destination, tool_rules_judge_path(rules, TOOL_READ_FILE, "") },
+	};
+	AuditRecord entry = AUDIT_RECORD__INIT;
+	char hash[SHA256_TEXT];
+
+	for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
+		if (!steps[i].wanted || steps[i].ruling.action == RULING_ALLOW)
+			continue;
+		if (steps[i].ruling.tool == TOOL_EXEC &&
+		    exec_describe(&job->exec, info->spec, &entry, hash, err) < 0)
+			return -1;
+		entry.operation = (char *)steps[i].operation;
+		entry.outcome = (char *)error_name(ERR_DENIED);
+		tool_rules_cite(steps[i].ruling, &entry);
+		(void)sandbox_note(&job->sandbox, &entry, err); /* It is refused either way. */
+		return tool_rules_refuse(steps[i].ruling, NULL, err);
+	}
+	return 0;
+}
+
 /* Adds to a failed export what became of the workspace. `unkept` is NULL if it was kept. */
 static int explain_unsaved(const struct job *job, const char *id, const Spec *spec,
 			   const struct error *unkept, struct error *err)
@@ -147,7 +184,7 @@ static int fail_unsaved(int status, const struct error *unsaved, struct error *e
 /* Returns 0 once the command has started, 128+N if signal N came first, or -1. */
 static int start_command(struct job *job, struct error *err)
 {
-	int result = check_against_spec(job, err), number;
+	int result = check_tool_rules(job, err) < 0 ? -1 : check_against_spec(job, err), number;
 
 	if (result == 0 && job->source)
 		result = workspace_import(&job->sandbox, job->source, job->arguments,

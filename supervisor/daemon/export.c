@@ -56,8 +56,11 @@ static int pack(struct call *call, const ExportCall *export, int *ret_spool, str
 	pack.subpath = export->path;
 	request->excludes = export->excludes;
 	request->n_excludes = export->n_excludes;
-	if (lines_take(instance, false, &line, err) < 0 || hold_still(call, err) < 0 ||
-	    lines_send(&line, request, *ret_spool, err) < 0 ||
+	request->can_ask = true;
+	if (lines_take(instance, false, &line, err) < 0)
+		return -1;
+	line.approved = call->approved;
+	if (hold_still(call, err) < 0 || lines_send(&line, request, *ret_spool, err) < 0 ||
 	    !(done = lines_await(call, &line, err)))
 		return -1;
 	call->entry.size = done->size;

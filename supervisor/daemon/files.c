@@ -41,6 +41,7 @@ static int begin(struct call *call, char *path, enum access access, struct line 
 			instance->view->id);
 	if (lines_take(instance, access == WRITING, line, err) < 0)
 		return -1;
+	line->approved = call->approved;
 	return access != PEEKING && audit_intend(call, err) < 0 && access == WRITING ? -1 : 0;
 }
 
@@ -127,6 +128,18 @@ int call_watch(struct call *call, struct error *err)
 	return lines_await(call, &line, err) ? 0 : -1;
 }
 
+/* What was approved has all come already, and is in a spool file. */
+static const FilesDone *upload(struct call *call, struct line *line, const FilesRequest *request,
+			       struct error *err)
+{
+	if (!call->approved)
+		return lines_upload(call, line, request, -1, err);
+	if (lines_send(line, request, call->fds->fd[0], err) < 0 ||
+	    lines_send(line, FILES_REQUEST(COMMIT, commit, true), -1, err) < 0)
+		return NULL;
+	return lines_await(call, line, err);
+}
+
 int call_put(struct call *call, struct error *err)
 {
 	FilePut *put = call->request->put;
@@ -136,7 +149,7 @@ int call_put(struct call *call, struct error *err)
 	if (put->append)
 		call->entry.operation = "append";
 	if (put->more ? begin(call, put->path, WRITING, &line, err) < 0 ||
-				conclude(call, &line, lines_upload(call, &line, request, -1, err),
+				conclude(call, &line, upload(call, &line, request, err),
 					 err) < 0
 		      : ask(call, put->path, WRITING, request, err) < 0)
 		return -1;

@@ -1,6 +1,7 @@
 #include "supervisor/daemon/lines.h"
 
 #include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/tools.h"
 
 #define MAX_REPLY (2 * BATCH_SIZE)
 #define MAX_NOTICES 64
@@ -100,8 +101,11 @@ static int lost_worker(struct line *line, const char *what, struct error *err)
 /* A worker that has gone may have said why first, which reading finds out. */
 int lines_send(struct line *line, const FilesRequest *request, int fd, struct error *err)
 {
+	FilesRequest whole = *request;
+
+	whole.approved = (FilesRuling *)line->approved;
 	line->idle = false;
-	if (frame_send(line->fd, &request->base, &(struct frame_fds){ fd >= 0, { fd } },
+	if (frame_send(line->fd, &whole.base, &(struct frame_fds){ fd >= 0, { fd } },
 		       deadline_in(2 * SILENCE_MS)) < 0 &&
 	    errno != EPIPE && errno != ECONNRESET)
 		return lost_worker(line, "stopped answering", err);
@@ -191,6 +195,7 @@ const FilesReply *lines_hear(struct call *call, struct line *line, struct error 
 	line->idle = line->reply->kind_case == FILES_REPLY__KIND_DONE;
 	if (line->reply->kind_case == FILES_REPLY__KIND_FAILURE) {
 		(void)failure_to_error(line->reply->failure, err);
+		tools_cite_worker(call, line->reply->ruling);
 		line->idle = err->code != ERR_LIMIT_REACHED;
 		return NULL;
 	}

@@ -16,6 +16,7 @@ struct line {
 	FilesReply *reply; /* The latest. */
 	struct frame_fds fds;
 	int64_t quiet_until;
+	const FilesRuling *approved; /* It goes with each request. */
 };
 
 #define NO_LINE          \

@@ -6,4 +6,4 @@ $(BUILD)/cubby-files: LIBS := $(FILES_LIBS)
 $(BUILD)/cubby-files: LINKAGE := -pie
 $(BUILD)/cubby-files: $(call objects,$(BASE) $(wildcard supervisor/files/*.c) common/caps.c \
 	common/text.c supervisor/allowlist.c policy/file_rules.c policy/globs.c policy/rules.c \
-	policy/units.c)
+	policy/shell.c policy/tool_rules.c policy/units.c)

@@ -59,8 +59,11 @@ static int make_folder(struct job *job, const char *path, struct error *err)
 	auto_place struct place place = NO_PLACE;
 
 	if (place_find(job, path, PLACE_FOR_CALL, &place, err) < 0 ||
-	    place_permit_path(job, place.root, place.path, MAY_APPEND, &folder, err) < 0 ||
-	    place_make_folders(&place, err) < 0)
+	    place_permit_path(job, place.root, place.path, MAY_APPEND, &folder, err) < 0)
+		return -1;
+	if (job->only_judge)
+		return 0;
+	if (place_make_folders(&place, err) < 0)
 		return -1;
 	if (mkdirat(place.dir, place.name, 0755) < 0 && errno != EEXIST)
 		return place_fail(err, "make", place.asked);
@@ -116,9 +119,12 @@ static int check_one(void *context, const struct found *found, struct error *err
 
 	if (permit_entry(change, found->full + strlen(change->from.full), &found->status, err) <
 	    0) {
-		if (!job_may_read(change->job, found->path))
-			error_set(err, ERR_DENIED,
-				  "the template's file_rules protect something in " QUOTED,
+		const struct job *job = change->job;
+
+		/* Its name is not for a caller that may not list it. */
+		if (job->hearing || !job_may_read(job, found->path))
+			error_set(err, ERR_DENIED, "the template's %s protect something in " QUOTED,
+				  job->hearing && job->hearing->stopped_by.rule ? "tool rules" : "file_rules",
 				  change->from.asked);
 		return -1;
 	}
@@ -126,10 +132,10 @@ static int check_one(void *context, const struct found *found, struct error *err
 	return errno ? place_fail(err, "look into", found->path) : WALKER_ON;
 }
 
-static int find_unpinned(const struct job *job, const char *path, struct place *place,
+static int find_unpinned(const struct job *job, const char *path, enum place_purpose purpose, struct place *place,
 			 struct error *err)
 {
-	if (place_find(job, path, PLACE_FOR_CALL, place, err) < 0)
+	if (place_find(job, path, purpose, place, err) < 0)
 		return -1;
 	if (roots_pin(job->roots, place->full))
 		return fail(err, ERR_DENIED,
@@ -154,8 +160,8 @@ static int move(struct job *job, const FileMove *request, struct error *err)
 	__attribute__((cleanup(change_done))) struct change change = { job, NO_PLACE, NO_PLACE };
 	struct place *from = &change.from, *to = &change.to;
 
-	if (find_unpinned(job, request->path, from, err) < 0 ||
-	    find_unpinned(job, request->to, to, err) < 0)
+	if (find_unpinned(job, request->path, PLACE_FOR_CALL, from, err) < 0 ||
+	    find_unpinned(job, request->to, PLACE_FOR_MOVE_TARGET, to, err) < 0)
 		return -1;
 	if (from->root != to->root)
 		return fail(err, ERR_INVALID_ARGUMENT,
@@ -164,8 +170,11 @@ static int move(struct job *job, const FileMove *request, struct error *err)
 	if (rule_path_within(to->full, from->full) && !streq(to->full, from->full))
 		return fail(err, ERR_INVALID_ARGUMENT, "cannot move " QUOTED " into itself",
 			    from->asked);
-	if (permit_tree(&change, job->rules.count > 0 || from->root->on_host, err) < 0 ||
-	    place_make_folders(to, err) < 0)
+	if (permit_tree(&change, job->rules.count > 0 || job->hearing || from->root->on_host, err) < 0)
+		return -1;
+	if (job->only_judge)
+		return 0;
+	if (place_make_folders(to, err) < 0)
 		return -1;
 	if (renameat(from->dir, from->name, to->dir, to->name) < 0)
 		return place_fail(err, "move it to", to->asked);
@@ -203,10 +212,12 @@ int file_remove(struct job *job, const FileRemove *request, struct error *err)
 	struct walker walker = { job, 0, check_one, remove_one, &change };
 	const struct place *top = &change.from;
 
-	if (find_unpinned(job, request->path, &change.from, err) < 0 ||
+	if (find_unpinned(job, request->path, PLACE_FOR_CALL, &change.from, err) < 0 ||
 	    permit_tree(&change, request->recursive, err) < 0 ||
 	    answer_with_place(job, top, err) < 0)
 		return -1;
+	if (job->only_judge)
+		return 0;
 	if (request->recursive)
 		return walker_run(&walker, top, err);
 	return remove_one(NULL,

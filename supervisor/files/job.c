@@ -137,12 +137,13 @@ int job_permit(const struct job *job, const char *path, unsigned rights, uint64_
 	if (size > held.max_size)
 		return fail(err, ERR_DENIED, "the template's file_rules hold " QUOTED " to %s",
 			    path, units_format_size(held.max_size, limit));
-	return 0;
+	return hearing_permit(job->hearing, path, rights, err);
 }
 
 bool job_may_read(const struct job *job, const char *path)
 {
-	return file_rules_judge(&job->rules, path).allowed & MAY_READ;
+	return file_rules_judge(&job->rules, path).allowed & MAY_READ &&
+	       hearing_judge(job->hearing, path, MAY_READ).action == RULING_ALLOW;
 }
 
 /* If nobody hears it, the next tick fails. */
@@ -176,7 +177,9 @@ int job_finish(struct job *job, struct error *failure)
 
 	if (failure) {
 		Failure message = failure_from_error(failure);
+		FilesRuling ruling;
 
+		reply.ruling = hearing_report(job->hearing, &ruling);
 		reply.kind_case = FILES_REPLY__KIND_FAILURE;
 		reply.failure = &message;
 		return send_reply(job, &reply);

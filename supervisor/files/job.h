@@ -4,6 +4,7 @@
 #include "policy/file_rules.h"
 #include "proto/files.pb-c.h"
 #include "supervisor/files/entry.h"
+#include "supervisor/files/hearing.h"
 
 #include <poll.h>
 
@@ -21,6 +22,8 @@ struct job {
 	int64_t patience_ms;	   /* With a pipe that stalls. 0 for no limit. */
 	const struct roots *roots;
 	struct file_rules rules;
+	struct hearing *hearing; /* NULL if there are no tool rules. */
+	bool only_judge;
 	uint8_t *buffer; /* For content_next(), while files are read. */
 
 	uint64_t size, entries, names, left_out;
@@ -57,7 +60,7 @@ int job_write(const struct job *job, int fd, const void *data, size_t size, cons
 /* Sends a reply other than the last, with a descriptor unless that is -1. */
 int job_reply(const struct job *job, const FilesReply *reply, int fd, struct error *err) must_check;
 
-/* Fails unless the rules give each of these rights over the path, for a file of this size. */
+/* Fails unless both kinds of rule give each of these rights over the path, for a file of this size. */
 int job_permit(const struct job *job, const char *path, unsigned rights, uint64_t size,
 	       struct error *err) must_check;
 

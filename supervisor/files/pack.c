@@ -165,21 +165,31 @@ static int visit_folder(struct walk *walk, int dir, const char *name, const stru
 	return result;
 }
 
-enum standing { READABLE, FORBIDDEN, MOUNTED };
+enum standing { READABLE, FORBIDDEN, RULED_OUT, MUST_ASK, MOUNTED };
 
 /* Rules and mounts go by where the entry really is. Not inlined, like visit_symlink(). */
-__attribute__((noinline)) static enum standing judge(const struct walk *walk)
+__attribute__((noinline)) static enum standing judge(const struct walk *walk, struct error *err)
 {
 	const struct job *job = walk->job;
 	char full[PLACE_MAX + PATH_MAX];
+	const char *path;
 
-	if (job->rules.count == 0 && job->roots->count == 1)
+	if (job->rules.count == 0 && !job->hearing && job->roots->count == 1)
 		return READABLE;
 	(void)snprintf(full, sizeof full, "%s%s%s", walk->start->full,
 		       walk->start_length > 0 ? "" : "/", walk->path + walk->start_length);
 	if (roots_find(job->roots, full) != walk->start->root)
 		return MOUNTED;
-	return job_may_read(job, roots_show(job->roots, full)) ? READABLE : FORBIDDEN;
+	path = roots_show(job->roots, full);
+	if (job_may_read(job, path))
+		return READABLE;
+	if (!job->hearing || !(file_rules_judge(&job->rules, path).allowed & MAY_READ))
+		return FORBIDDEN;
+	if (job->hearing->request->can_ask &&
+	    hearing_judge(job->hearing, path, MAY_READ).action == RULING_ASK &&
+	    hearing_permit(job->hearing, path, MAY_READ, err) < 0)
+		return MUST_ASK;
+	return RULED_OUT;
 }
 
 /* walk->path names it already. `type` is what the listing said, which saves a call for a file. */
@@ -201,14 +211,18 @@ static int visit(struct walk *walk, int dir, const char *name, unsigned char typ
 			    QUOTED
 			    " goes deeper than %d levels or %d bytes; leave it out with --exclude",
 			    walk->path, ENTRY_MAX_DEPTH, PATH_MAX - 1);
-	standing = judge(walk);
+	standing = judge(walk, err);
+	if (standing == MUST_ASK)
+		return -1;
 	if (standing == MOUNTED)
 		return leave_out(walk, "it is a mount");
 	if (standing == FORBIDDEN)
 		(void)leave_out(walk, "the template's file_rules forbid reading it");
+	if (standing == RULED_OUT)
+		(void)leave_out(walk, "the template's tool rules do not allow reading it");
 	if (S_ISDIR(status.st_mode))
 		return visit_folder(walk, dir, name, &status, standing == READABLE, err);
-	if (standing == FORBIDDEN)
+	if (standing != READABLE)
 		return job_tick(walk->job, err);
 	if (S_ISLNK(status.st_mode))
 		return visit_symlink(walk, dir, name, &status, err);
@@ -254,6 +268,19 @@ static void await_clock(int64_t since_ns)
 {
 	for (int i = 0; i < 200 && clock_ns(CLOCK_REALTIME_COARSE) <= since_ns; i++)
 		(void)usleep(200);
+}
+
+int pack_judge(struct job *job, const FilesRequest *request, struct error *err)
+{
+	auto_place struct place start = NO_PLACE;
+
+	job->excludes = request->excludes;
+	job->n_excludes = request->n_excludes;
+	job->max_size = UINT64_MAX;
+	job->too_large = ERR_EXPORT_TOO_LARGE;
+	if (find_start(job, request->pack->subpath, &start, err) < 0)
+		return -1;
+	return walk_tree(job, &start, request->pack->format, NULL, err);
 }
 
 int pack_folder(struct job *job, const FilesPack *request, int fd, struct error *err)

@@ -9,3 +9,6 @@
  * limits.
  */
 int pack_folder(struct job *job, const FilesPack *request, int fd, struct error *err) must_check;
+
+/* Fails as that would for the rules, and writes nothing. */
+int pack_judge(struct job *job, const FilesRequest *request, struct error *err) must_check;

@@ -206,7 +206,9 @@ int place_find(const struct job *job, const char *path, enum place_purpose purpo
 		result = open_place(place);
 	}
 	place->path = roots_show(job->roots, place->full);
-	return result < 0 ? place_fail(err, "reach", place->asked) : 0;
+	if (result < 0)
+		return place_fail(err, "reach", place->asked);
+	return hearing_land(job->hearing, purpose == PLACE_FOR_MOVE_TARGET, place->path, err);
 }
 
 static void unmake_folders(struct place *place)

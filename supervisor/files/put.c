@@ -180,6 +180,8 @@ int file_put(struct job *job, const FilePut *request, int pipe, struct error *er
 		return fail(err, ERR_INVALID_ARGUMENT, "a put with more to come needs a pipe");
 	if (find(&put, &put.first, MAX(start->len, request->size), err) < 0)
 		return -1;
+	if (job->only_judge)
+		return 0;
 	if (stage_open(&put.stage, &put.first, mode_for(&put, &put.first)) < 0)
 		return place_fail(err, "write", put.first.asked);
 	if (file_digest_start(&put.digest, start->data, start->len, err) < 0 ||

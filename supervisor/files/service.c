@@ -6,6 +6,7 @@
 #include "supervisor/files/landing.h"
 #include "supervisor/files/merge.h"
 #include "supervisor/files/pack.h"
+#include "supervisor/files/place.h"
 #include "supervisor/files/unpack.h"
 
 #include <pthread.h>
@@ -84,12 +85,35 @@ static int move_archive(const struct files_service *service, struct job *job,
 	return pack_folder(job, request->pack, fds->fd[0], err);
 }
 
+static const char *path_to_read(const FilesRequest *request)
+{
+	switch (request->operation_case) {
+	case OP(GET):
+		return request->get->path;
+	case OP(LIST):
+		return request->list->path;
+	case OP(WATCH):
+		return request->watch->path;
+	default:
+		return NULL;
+	}
+}
+
+static int judge_reading(const struct job *job, const char *path, struct error *err)
+{
+	auto_place struct place place = NO_PLACE;
+
+	return place_find_readable(job, path, 0, &place, err);
+}
+
 static int call(const struct files_service *service, struct job *job, const FilesRequest *request,
 		int fd, struct error *err)
 {
 	job->max_size = service->setup->max_transfer;
 	job->too_large = ERR_TRANSFER_TOO_LARGE;
 	job->patience_ms = service->patience_ms;
+	if (job->only_judge && path_to_read(request))
+		return judge_reading(job, path_to_read(request), err);
 	switch (request->operation_case) {
 	case OP(PUT):
 		return file_put(job, request->put, fd, err);
@@ -119,6 +143,8 @@ static int perform(const struct files_service *service, struct job *job,
 	const struct operation *operation =
 		&operations[number < ARRAY_LEN(operations) ? number : 0];
 
+	if (request->only_judge && number == OP(PACK))
+		return pack_judge(job, request, err);
 	if (!(operation->roles & (1U << service->role)) || (operation->needs_fd && fds->count == 0))
 		return fail(err, ERR_INVALID_ARGUMENT, "cubby-files cannot serve this request");
 	if (operation->changes && service->setup->max_import == 0)
@@ -132,14 +158,22 @@ static int perform(const struct files_service *service, struct job *job,
 static bool answer(const struct files_service *service, int socket, const FilesRequest *request,
 		   struct frame_fds *fds)
 {
+	const FilesSetup *setup = service->setup;
+	struct hearing hearing;
 	struct job job = {
 		.channel = socket,
 		.roots = &service->roots,
-		.rules = { service->setup->rules, service->setup->n_rules, charset_utf8() },
+		.rules = { setup->rules, setup->n_rules, charset_utf8() },
+		.only_judge = request->only_judge,
 	};
 	struct error err;
-	int result = perform(service, &job, request, fds, &err);
+	int result;
 
+	if (setup->n_tools > 0) {
+		hearing = (struct hearing){ { setup->tools, setup->n_tools, charset_utf8() }, request };
+		job.hearing = &hearing;
+	}
+	result = perform(service, &job, request, fds, &err);
 	/* A network filesystem may report a failed write only now, and only to us. */
 	while (fds->count > 0)
 		if (close(fds->fd[--fds->count]) < 0 && result == 0)

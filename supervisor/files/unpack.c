@@ -34,6 +34,12 @@ static int make_again(struct tree *tree, const struct files_entry *entry, int di
 	return errno == EISDIR && entry->kind == ENTRY_FOLDER ? tree_note_folder(tree, entry) : -1;
 }
 
+static bool tools_differ(const struct job *job, const struct files_entry *entry, unsigned rights)
+{
+	return hearing_judge(job->hearing, entry->path, rights).action !=
+	       hearing_judge(job->hearing, entry->target, rights).action;
+}
+
 /* Under different rules, either name of a file would be a way round the other's. */
 static int permit(const struct job *job, const struct files_entry *entry, struct error *err)
 {
@@ -45,12 +51,13 @@ static int permit(const struct job *job, const struct files_entry *entry, struct
 		return 0;
 	own = file_rules_judge(&job->rules, entry->path);
 	target = file_rules_judge(&job->rules, entry->target);
-	if (own.allowed == target.allowed && own.max_size == target.max_size)
+	if (own.allowed == target.allowed && own.max_size == target.max_size &&
+	    !tools_differ(job, entry, MAY_READ) && !tools_differ(job, entry, MAY_WRITE))
 		return 0;
 	return fail(err, ERR_DENIED,
 		    QUOTED " is a hard link to " QUOTED
-			   ", for which the template's file_rules differ; store a copy instead",
-		    entry->path, entry->target);
+			   ", for which the template's %s differ; store a copy instead",
+		    entry->path, entry->target, job->hearing ? "rules" : "file_rules");
 }
 
 static int place(struct tree *tree, struct filler *filler, const struct files_entry *entry,
