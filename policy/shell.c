@@ -13,8 +13,9 @@ static bool is_among(const char *word, size_t length, const char *const *list)
 const char *shell_text_of(const Exec *exec)
 {
 	/* By whole name: a program of the caller's own may be called bash too. */
-	static const char *const shells[] = { "sh",	     "bash",	      "/bin/sh", "/bin/bash",
-					      "/usr/bin/sh", "/usr/bin/bash", NULL };
+	static const char *const shells[] = { "sh",	   "bash",	  "/bin/sh",
+					      "/bin/bash", "/usr/bin/sh", "/usr/bin/bash",
+					      NULL };
 	char *const *argv = exec->argv;
 
 	if (exec->n_argv < 3 || !is_among(argv[0], strlen(argv[0]), shells))
@@ -88,9 +89,9 @@ size_t shell_split(const char *text, char *parts)
 bool shell_leads_in(const char *word, size_t length)
 {
 	static const char *const leaders[] = {
-		"!",   "bash", "builtin", "command", "dash",	"do",	 "elif",  "else",  "env",  "eval",
-		"exec", "if",  "nice",	  "nohup",   "setsid", "sh",	 "sudo", "then", "time",
-		"timeout", "until", "while", "xargs", NULL,
+		"!",	"bash", "builtin", "command", "dash",  "do",	"elif",	  "else",
+		"env",	"eval", "exec",	   "if",      "nice",  "nohup", "setsid", "sh",
+		"sudo", "then", "time",	   "timeout", "until", "while", "xargs",  NULL,
 	};
 
 	return length > 0 && (strchr("-0123456789", *word) || memchr(word, '=', length) ||

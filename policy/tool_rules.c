@@ -41,8 +41,9 @@ static bool matches_path(const ToolRule *rule, const void *call)
 
 	if (!*glob || !*path->text)
 		return !*glob || streq(glob, "**");
-	return strlen(path->text) < GLOBS_MAX_PATH ? file_rules_cover(glob, path->text, path->locale)
-						   : rule->action != RULING_ALLOW;
+	return strlen(path->text) < GLOBS_MAX_PATH
+		       ? file_rules_cover(glob, path->text, path->locale)
+		       : rule->action != RULING_ALLOW;
 }
 
 /* The strictest or the mildest ruling that any path in the workspace could get. */
@@ -93,7 +94,8 @@ struct ruling tool_rules_judge(const struct tool_rules *rules, enum tool tool, u
 	if (tool == TOOL_CREATE_SNAPSHOT || tool == TOOL_USE_WORKSPACE)
 		ruling = tool_rules_stricter(ruling, extreme(rules, TOOL_READ_FILE, true));
 	if (tool == TOOL_RESET_SANDBOX)
-		ruling = tool_rules_stricter(ruling, tool_rules_judge(rules, TOOL_DESTROY_SANDBOX, 0));
+		ruling = tool_rules_stricter(ruling,
+					     tool_rules_judge(rules, TOOL_DESTROY_SANDBOX, 0));
 	if (tool == TOOL_USE_SNAPSHOT || tool == TOOL_USE_WORKSPACE || tool == TOOL_RESET_SANDBOX)
 		ruling = tool_rules_stricter(ruling, extreme(rules, TOOL_WRITE_FILE, true));
 	ruling.tool = tool;
@@ -108,7 +110,8 @@ struct ruling tool_rules_judge_creation(const struct tool_rules *rules, bool fro
 	if (from_snapshot)
 		ruling = tool_rules_stricter(ruling, tool_rules_judge(rules, TOOL_USE_SNAPSHOT, 0));
 	if (with_workspace)
-		ruling = tool_rules_stricter(ruling, tool_rules_judge(rules, TOOL_USE_WORKSPACE, 0));
+		ruling =
+			tool_rules_stricter(ruling, tool_rules_judge(rules, TOOL_USE_WORKSPACE, 0));
 	return ruling;
 }
 
@@ -292,7 +295,8 @@ static void read_run(struct run *run, char *room, size_t size)
 		run->text = room;
 	}
 	run->words = plain ? words : NULL;
-	/* The quoted arguments of a plain command are only text, unless it is one that runs them. */
+	/* The quoted arguments of a plain command are only text, unless it is one that runs them.
+	 */
 	if (plain && !shell_leads_in(base_of(words), strcspn(base_of(words), " "))) {
 		run->parts = words;
 		run->parts_size = strlen(words) + 1;
@@ -313,7 +317,8 @@ struct ruling tool_rules_judge_exec(const Template *template, const Exec *exec, 
 		return (struct ruling){ RULING_ALLOW, TOOL_EXEC };
 	for (size_t i = 0; i < exec->n_argv; i++)
 		size += strlen(exec->argv[i]) + 1;
-	if (size > 0 && size + strlen(run.directory) <= TOOL_MAX_COMMAND && (room = malloc(3 * size)))
+	if (size > 0 && size + strlen(run.directory) <= TOOL_MAX_COMMAND &&
+	    (room = malloc(3 * size)))
 		read_run(&run, room, size);
 	run.has_variables = has_foreign(template, given, n_given) ||
 			    has_foreign(template, exec->variables, exec->n_variables);
@@ -329,15 +334,17 @@ int tool_rules_refuse(struct ruling ruling, const char *path, struct error *err)
 	(void)snprintf(what, sizeof what, path ? "%s for '%.200s'" : "%s",
 		       rule_tool_names[ruling.tool], path && *path ? path : ".");
 	if (ruling.action == RULING_ASK)
-		return fail(err, ERR_DENIED,
-			    "the template's tool rule %u wants approval of %s, and nobody can be asked "
-			    "here; make it a call of its own on a long-lived sandbox",
-			    ruling.rule, what);
-	return fail(err, ERR_DENIED, "the template's tool rule %u denies %s; %s", ruling.rule, what,
-		    ruling.tool == TOOL_EXEC
-			    ? "if the rules allow some commands, give one at a time, with no variables "
-			      "or shell operators"
-			    : "do without it, or ask the template's owner");
+		return fail(
+			err, ERR_DENIED,
+			"the template's tool rule %u wants approval of %s, and nobody can be asked "
+			"here; make it a call of its own on a long-lived sandbox",
+			ruling.rule, what);
+	return fail(
+		err, ERR_DENIED, "the template's tool rule %u denies %s; %s", ruling.rule, what,
+		ruling.tool == TOOL_EXEC
+			? "if the rules allow some commands, give one at a time, with no variables "
+			  "or shell operators"
+			: "do without it, or ask the template's owner");
 }
 
 void tool_rules_cite(struct ruling ruling, AuditRecord *entry)

@@ -11,7 +11,8 @@ static bool read_tool(struct reading *reading, const struct key *key, const stru
 
 	for (enum tool tool = 0; tool < TOOL_COUNT; tool++) {
 		known |= streq(node->text, rule_tool_names[tool]);
-		names = arena_printf(reading->source->arena, "%s, %s", names, rule_tool_names[tool]);
+		names = arena_printf(reading->source->arena, "%s, %s", names,
+				     rule_tool_names[tool]);
 	}
 	if (known)
 		return values_text.read(reading, key, node, value);
@@ -20,8 +21,8 @@ static bool read_tool(struct reading *reading, const struct key *key, const stru
 			reading->source, node->place,
 			"edit_file reads a file and then writes it, so the rules for read_file and write_file bind it; name one of those");
 	else
-		source_blame(reading->source, node->place, "unknown tool " QUOTED "; the tools are %s",
-			     node->text, names);
+		source_blame(reading->source, node->place,
+			     "unknown tool " QUOTED "; the tools are %s", node->text, names);
 	return true;
 }
 

@@ -1,6 +1,6 @@
 /*
- * A question is recorded as `ask`, and its end as `decide`. That second record is stored ahead as an
- * intent, so a question that dies with the daemon has one too.
+ * A question is recorded as `ask`, and its end as `decide`. That second record is stored ahead as
+ * an intent, so a question that dies with the daemon has one too.
  */
 #include "supervisor/daemon/approvals.h"
 
@@ -51,6 +51,7 @@ int approvals_reserve(struct hold *hold, struct call *call, struct error *err)
 	struct tally tally;
 
 	hold->call = call;
+	hold->asker = identity_of(call);
 	hold->number = ++last_number;
 	hold->was_live = call->instance && instance_is_live(call->instance);
 	hold->memory = call__get_packed_size(request);
@@ -61,10 +62,11 @@ int approvals_reserve(struct hold *hold, struct call *call, struct error *err)
 	tally = tally_beside(hold);
 	if (tally.in_sandbox > MAX_PER_SANDBOX || tally.in_tenant > MAX_PER_TENANT ||
 	    tally.memory > MAX_MEMORY)
-		return fail(err, ERR_LIMIT_REACHED,
-			    "too many calls wait for approval: a sandbox may have %d, and a tenant %d "
-			    "that take 32 MiB; try again when some are decided",
-			    MAX_PER_SANDBOX, MAX_PER_TENANT);
+		return fail(
+			err, ERR_LIMIT_REACHED,
+			"too many calls wait for approval: a sandbox may have %d, and a tenant %d "
+			"that take 32 MiB; try again when some are decided",
+			MAX_PER_SANDBOX, MAX_PER_TENANT);
 	return 0;
 }
 
@@ -78,9 +80,10 @@ int approvals_charge(struct hold *hold, uint64_t size, struct error *err)
 {
 	hold->spooled += size;
 	if (tally_beside(hold).spooled > MAX_SPOOLED)
-		return fail(err, ERR_LIMIT_REACHED,
-			    "a tenant's uploads that wait for approval take at most 256 MiB; append "
-			    "it in parts, or try again when some are decided");
+		return fail(
+			err, ERR_LIMIT_REACHED,
+			"a tenant's uploads that wait for approval take at most 256 MiB; append "
+			"it in parts, or try again when some are decided");
 	return 0;
 }
 
@@ -185,7 +188,8 @@ static int refuse_input(struct call *call, struct error *err)
 	if (!chunk)
 		return -1;
 	if (chunk->signal)
-		return fail(err, ERR_DENIED, "the command was interrupted while it waited for approval");
+		return fail(err, ERR_DENIED,
+			    "the command was interrupted while it waited for approval");
 	if (chunk->data.len > 0)
 		return fail(err, ERR_DENIED,
 			    "a command that needs approval gets no input; put the input in a file");
@@ -206,7 +210,8 @@ static int wait_a_while(struct hold *hold, int64_t deadline, struct error *err)
 
 static int await_decision(struct hold *hold, struct error *err)
 {
-	const int64_t timeout_ms = (hold->approval.expires_ns - hold->approval.asked_ns) / NS_PER_MS;
+	const int64_t timeout_ms =
+		(hold->approval.expires_ns - hold->approval.asked_ns) / NS_PER_MS;
 	const int64_t deadline = deadline_in(timeout_ms);
 	int result = tell_asker(hold, timeout_ms, err);
 	char timeout[UNITS_TEXT];
@@ -219,9 +224,10 @@ static int await_decision(struct hold *hold, struct error *err)
 	if (result < 0 || hold->allowed)
 		return result;
 	if (!hold->decided)
-		return fail(err, ERR_DENIED,
-			    "nobody approved this %s within %s; try again when an approver is there",
-			    hold->approval.tool, units_format_duration((uint64_t)timeout_ms, timeout));
+		return fail(
+			err, ERR_DENIED,
+			"nobody approved this %s within %s; try again when an approver is there",
+			hold->approval.tool, units_format_duration((uint64_t)timeout_ms, timeout));
 	return fail(err, ERR_DENIED, "an approver denied this %s%s%s", hold->approval.tool,
 		    *hold->reason ? ": " : "", hold->reason);
 }
@@ -261,7 +267,8 @@ static bool is_shown(const struct call *call, const struct hold *hold)
 
 	return *hold->approval.id && !hold->decided && check_sandbox(hold, &ended) == 0 &&
 	       (instance ? registry_shows(call, instance)
-			 : call->admin || streq(call->grants->tenant, hold->tenant));
+			 : call->admin || (streq(call->grants->tenant, hold->tenant) &&
+					   !*tokens_confinement(call)));
 }
 
 static const struct hold *next_shown(const struct call *call, uint64_t after)
@@ -311,9 +318,10 @@ int call_decide(struct call *call, struct error *err)
 	Approval *approval;
 
 	if (!hold)
-		return fail(err, ERR_NOT_FOUND,
-			    "no call waits for approval as \"%.80s\"; `cubby approval ls` lists those that do",
-			    decision->id);
+		return fail(
+			err, ERR_NOT_FOUND,
+			"no call waits for approval as \"%.80s\"; `cubby approval ls` lists those that do",
+			decision->id);
 	approval = call_own(call, message_copy(&hold->approval.base));
 	if (!approval)
 		return no_memory(err);
@@ -321,13 +329,15 @@ int call_decide(struct call *call, struct error *err)
 	call->entry.sandbox = approval->sandbox;
 	call->entry.approval = approval->id;
 	call->entry.tool = approval->tool;
-	if (strlen(decision->reason) > APPROVAL_MAX_REASON)
-		return fail(err, ERR_INVALID_ARGUMENT, "a reason is at most %d bytes; shorten it",
+	if (!dispatch_text_ok(decision->reason, APPROVAL_MAX_REASON))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "a reason is up to %d bytes of text, with no control character",
 			    APPROVAL_MAX_REASON);
-	if (decision->allow && call->entry.uid == approval->uid)
-		return fail(err, ERR_DENIED,
-			    "whoever made a call cannot allow it; have another user or an approver's "
-			    "token decide");
+	if (decision->allow && identity_is_asker(call, &hold->asker))
+		return fail(
+			err, ERR_DENIED,
+			"whoever made a call cannot allow it, even with a token of their own making; "
+			"have another user, or an approver's token from somebody else, decide");
 	hold->decided = true;
 	hold->allowed = decision->allow;
 	(void)stpcpy(hold->reason, decision->reason);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "policy/tool_rules.h"
+#include "supervisor/daemon/identity.h"
 #include "supervisor/daemon/instance.h"
 
 #define APPROVAL_ID_LENGTH 16
@@ -11,6 +12,7 @@
 struct hold {
 	struct call *call; /* NULL until it has a place. */
 	Approval approval; /* Approvers see it once it has an id. */
+	struct identity asker;
 	uint64_t number, memory, spooled;
 	int64_t intent;
 	bool was_live, decided, allowed;
@@ -19,7 +21,10 @@ struct hold {
 	TAILQ_ENTRY(hold) link;
 };
 
-#define HOLD_INIT { .approval = APPROVAL__INIT }
+#define HOLD_INIT                          \
+	{                                  \
+		.approval = APPROVAL__INIT \
+	}
 #define auto_hold __attribute__((cleanup(approvals_release)))
 
 /* Takes one of the places that a sandbox and a tenant have for waiting calls. */
@@ -32,7 +37,8 @@ int approvals_charge(struct hold *hold, uint64_t size, struct error *err) must_c
 /* Fails once the sandbox has been destroyed or has expired, or the caller has lost its right. */
 int approvals_check(struct hold *hold, struct error *err) must_check;
 
-/* Puts hold->approval, with what is particular to the call filled in. Fails unless it is allowed. */
+/* Puts hold->approval, with what is particular to the call filled in. Fails unless it is allowed.
+ */
 int approvals_await(struct hold *hold, const Template *template, struct ruling ruling,
 		    struct error *err) must_check;
 

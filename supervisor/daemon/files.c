@@ -149,8 +149,7 @@ int call_put(struct call *call, struct error *err)
 	if (put->append)
 		call->entry.operation = "append";
 	if (put->more ? begin(call, put->path, WRITING, &line, err) < 0 ||
-				conclude(call, &line, upload(call, &line, request, err),
-					 err) < 0
+				conclude(call, &line, upload(call, &line, request, err), err) < 0
 		      : ask(call, put->path, WRITING, request, err) < 0)
 		return -1;
 	if (!put->sync)

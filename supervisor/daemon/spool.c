@@ -1,4 +1,5 @@
-/* The content of a put that needs approval: all of it comes first, so what is shown is what lands. */
+/* The content of a put that needs approval: all of it comes first, so what is shown is what lands.
+ */
 #include "common/fs.h"
 #include "common/hex.h"
 #include "common/paths.h"
@@ -29,8 +30,9 @@ static void store_piece(void *context)
 
 static int no_room(struct error *err)
 {
-	return fail(err, ERR_LIMIT_REACHED,
-		    "the host has no room to keep the content until it is approved; try again later");
+	return fail(
+		err, ERR_LIMIT_REACHED,
+		"the host has no room to keep the content until it is approved; try again later");
 }
 
 static int add(struct spool *spool, ProtobufCBinaryData piece, struct error *err)
@@ -44,9 +46,10 @@ static int add(struct spool *spool, ProtobufCBinaryData piece, struct error *err
 		return 0;
 	approval->size += piece.len;
 	if (approval->size > most)
-		return fail(err, ERR_TRANSFER_TOO_LARGE,
-			    "the content takes more than max_transfer, which is %s; append it in parts",
-			    units_format_size(most, limit));
+		return fail(
+			err, ERR_TRANSFER_TOO_LARGE,
+			"the content takes more than max_transfer, which is %s; append it in parts",
+			units_format_size(most, limit));
 	if (spool->file >= 0 && approvals_charge(spool->hold, piece.len, err) < 0)
 		return -1;
 	memcpy(approval->content.data + approval->content.len, piece.data, shown);
@@ -103,7 +106,8 @@ static int take_pipe(struct spool *spool, struct error *err)
 	(void)fcntl(ends.fd[0], F_SETPIPE_SZ, (int)BATCH_SIZE); /* A small one is only slower. */
 	if (fcntl(ends.fd[0], F_SETFL, O_NONBLOCK) < 0)
 		return no_memory(err);
-	if (call_send(spool->hold->call, &answer, &(struct frame_fds){ 1, { ends.fd[1] } }, err) < 0)
+	if (call_send(spool->hold->call, &answer, &(struct frame_fds){ 1, { ends.fd[1] } }, err) <
+	    0)
 		return -1;
 	close_owned(&ends.fd[1]);
 	while (await(spool, ends.fd[0], err) == 0) {
@@ -128,7 +132,8 @@ static int take_rest(struct spool *spool, struct error *err)
 		return no_room(err);
 	*call->fds = (struct frame_fds){ 1, { spool->file } };
 	/* The end of a pipe may as well mean that its writer died, so a chunk must end both. */
-	if ((call->request->descriptors && take_pipe(spool, err) < 0) || take_chunks(spool, err) < 0)
+	if ((call->request->descriptors && take_pipe(spool, err) < 0) ||
+	    take_chunks(spool, err) < 0)
 		return -1;
 	return lseek(spool->file, 0, SEEK_SET) < 0 ? no_room(err) : 0;
 }

@@ -1,6 +1,7 @@
 /*
  * Tool rules, for every interface. Paths are the files worker's to judge, as it serves the call: it
- * fails whatever asks and was not approved. Here it is only consulted beforehand, to learn what to ask.
+ * fails whatever asks and was not approved. Here it is only consulted beforehand, to learn what to
+ * ask.
  */
 #include "supervisor/daemon/tools.h"
 
@@ -43,7 +44,7 @@ static const struct use {
 	USE(LIST_FILES) = { LISTS, FILES(LIST) },
 	USE(STAT) = { LISTS, FILES(STAT) },
 	USE(WATCH) = { LISTS, FILES(WATCH) },
-	USE(PUT) = { WRITES, FILES(PUT) },
+	USE(PUT) = { READS | WRITES, FILES(PUT) }, /* It reads if it names the old hash. */
 	USE(MKDIR) = { WRITES, FILES(MKDIR) },
 	USE(REMOVE) = { WRITES, FILES(REMOVE) },
 	USE(MOVE) = { READS | WRITES, FILES(MOVE) },
@@ -92,7 +93,8 @@ static struct ruling workers_ruling(const struct call *call, const FilesRuling *
 	const Template *template = call->instance->stored ? template_of(call) : NULL;
 
 	if (!told || !template || told->rule < 1 || told->rule > template->n_tools ||
-	    told->tool >= TOOL_COUNT || strlen(told->path) >= PATH_MAX || strlen(told->to) >= PATH_MAX)
+	    told->tool >= TOOL_COUNT || strlen(told->path) >= PATH_MAX ||
+	    strlen(told->to) >= PATH_MAX)
 		return (struct ruling){ RULING_ALLOW };
 	return (struct ruling){ template->tools[told->rule - 1]->action, told->tool, told->rule };
 }
@@ -117,10 +119,12 @@ static bool is_worth_consulting(const struct call *call, const struct use *use)
 	const struct instance *instance = call->instance;
 	struct error busy;
 
-	if (use->files == FILES_REQUEST__OPERATION_PACK ? !export_of(call->request)
-							: instance_require_free(instance, &busy) < 0)
+	if (use->files == FILES_REQUEST__OPERATION_PACK
+		    ? !export_of(call->request)
+		    : instance_require_free(instance, &busy) < 0)
 		return false;
-	if ((use->flags & WRITES) && (!instance_is_live(instance) || instance->view->state == PAUSED))
+	if ((use->flags & WRITES) &&
+	    (!instance_is_live(instance) || instance->view->state == PAUSED))
 		return false;
 	return ((use->flags & READS) && tool_rules_may_ask(rules, TOOL_READ_FILE)) ||
 	       ((use->flags & LISTS) && tool_rules_may_ask(rules, TOOL_LIST_FILES)) ||
@@ -145,13 +149,15 @@ static int send_trial(const Call *call, const struct use *use, struct line *line
 	} else if (use->files == FILES_REQUEST__OPERATION_PUT) {
 		put.path = call->put->path;
 		put.append = call->put->append;
+		put.replaces_sha256 = call->put->replaces_sha256;
 		put.size = MAX(call->put->size, call->put->data.len);
 		request.put = &put;
 	}
 	return lines_send(line, &request, -1, err);
 }
 
-/* Returns what the worker would have asked, or NULL. The call itself meets any other failure again. */
+/* Returns what the worker would have asked, or NULL. The call itself meets any other failure again.
+ */
 static const FilesRuling *consult_worker(struct call *call, const struct use *use)
 {
 	auto_line struct line line = NO_LINE;

@@ -124,7 +124,8 @@ static int check_one(void *context, const struct found *found, struct error *err
 		/* Its name is not for a caller that may not list it. */
 		if (job->hearing || !job_may_read(job, found->path))
 			error_set(err, ERR_DENIED, "the template's %s protect something in " QUOTED,
-				  job->hearing && job->hearing->stopped_by.rule ? "tool rules" : "file_rules",
+				  job->hearing && job->hearing->stopped_by.rule ? "tool rules"
+										: "file_rules",
 				  change->from.asked);
 		return -1;
 	}
@@ -132,8 +133,8 @@ static int check_one(void *context, const struct found *found, struct error *err
 	return errno ? place_fail(err, "look into", found->path) : WALKER_ON;
 }
 
-static int find_unpinned(const struct job *job, const char *path, enum place_purpose purpose, struct place *place,
-			 struct error *err)
+static int find_unpinned(const struct job *job, const char *path, enum place_purpose purpose,
+			 struct place *place, struct error *err)
 {
 	if (place_find(job, path, purpose, place, err) < 0)
 		return -1;
@@ -170,7 +171,8 @@ static int move(struct job *job, const FileMove *request, struct error *err)
 	if (rule_path_within(to->full, from->full) && !streq(to->full, from->full))
 		return fail(err, ERR_INVALID_ARGUMENT, "cannot move " QUOTED " into itself",
 			    from->asked);
-	if (permit_tree(&change, job->rules.count > 0 || job->hearing || from->root->on_host, err) < 0)
+	if (permit_tree(&change, job->rules.count > 0 || job->hearing || from->root->on_host, err) <
+	    0)
 		return -1;
 	if (job->only_judge)
 		return 0;

@@ -14,7 +14,8 @@ int hearing_land(struct hearing *hearing, bool is_target, const char *path, stru
 	if (!approved || streq(path, is_target ? approved->to : approved->path))
 		return 0;
 	return fail(err, ERR_DENIED,
-		    "the call was approved for " QUOTED ", but a link now leads it elsewhere; ask again",
+		    "the call was approved for " QUOTED
+		    ", but a link now leads it elsewhere; ask again",
 		    is_target ? approved->to : approved->path);
 }
 
@@ -40,8 +41,8 @@ struct ruling hearing_judge(const struct hearing *hearing, const char *path, uns
 		ruling = tool_rules_judge_path(&hearing->rules, TOOL_WRITE_FILE, path);
 	if (rights & MAY_READ)
 		ruling = tool_rules_stricter(
-			ruling,
-			tool_rules_judge_path(&hearing->rules, reading_tool(hearing->request), path));
+			ruling, tool_rules_judge_path(&hearing->rules,
+						      reading_tool(hearing->request), path));
 	if (ruling.action == RULING_ASK && hearing->request->approved)
 		ruling.action = RULING_ALLOW;
 	return ruling;

@@ -60,7 +60,8 @@ int job_write(const struct job *job, int fd, const void *data, size_t size, cons
 /* Sends a reply other than the last, with a descriptor unless that is -1. */
 int job_reply(const struct job *job, const FilesReply *reply, int fd, struct error *err) must_check;
 
-/* Fails unless both kinds of rule give each of these rights over the path, for a file of this size. */
+/* Fails unless both kinds of rule give each of these rights over the path, for a file of this size.
+ */
 int job_permit(const struct job *job, const char *path, unsigned rights, uint64_t size,
 	       struct error *err) must_check;
 

@@ -32,10 +32,13 @@ static int permit(const struct put *put, const struct place *place, uint64_t siz
 {
 	bool append = put->request->append;
 	uint64_t kept = append && S_ISREG(place->status.st_mode) ? place->status.st_size : 0;
+	/* A hash tells of the content, so the caller must be one who could get all of it. */
+	unsigned reads = *put->request->replaces_sha256 ? MAY_READ : 0;
 
 	if (size > put->job->max_size)
 		return job_too_large(put->job, place->asked, err);
-	return place_permit(put->job, place, append ? MAY_APPEND : MAY_WRITE, kept + size, err);
+	return place_permit(put->job, place, (append ? MAY_APPEND : MAY_WRITE) | reads, kept + size,
+			    err);
 }
 
 static int find(const struct put *put, struct place *place, uint64_t size, struct error *err)
@@ -117,13 +120,47 @@ static int append(struct put *put, struct error *err)
 	return 0;
 }
 
+static int changed(const struct place *place, struct error *err)
+{
+	return fail(err, ERR_IN_USE, QUOTED " has changed since it was read; read it again",
+		    place->asked);
+}
+
+static int require_unchanged(struct put *put, struct place *place, struct error *err)
+{
+	auto_file_digest struct file_digest digest = { 0 };
+	char block[16 * KIB], found[DIGEST_TEXT];
+	auto_close int fd = -1;
+	uint64_t size = 0;
+	ssize_t n;
+
+	if (place->fd < 0)
+		return changed(place, err);
+	if ((fd = place_open_file(place, O_RDONLY, err)) < 0 ||
+	    file_digest_start(&digest, NULL, 0, err) < 0)
+		return -1;
+	while ((n = read(fd, block, sizeof block)) > 0) {
+		if ((size += (uint64_t)n) > put->job->max_size)
+			return changed(place, err);
+		if (job_tick(put->job, err) < 0)
+			return -1;
+		gcry_md_write(digest.state, block, (size_t)n);
+	}
+	if (n < 0)
+		return place_fail(err, "read", place->asked);
+	if (file_digest_finish(&digest, found, err) < 0)
+		return -1;
+	return streq(found, put->request->replaces_sha256) ? 0 : changed(place, err);
+}
+
 /* The content may have taken a while, so the path is followed and judged again. */
 static int publish(struct put *put, struct error *err)
 {
 	struct place *place = &put->last;
 	unsigned flags = put->request->append ? RENAME_NOREPLACE : 0;
 
-	if (find(put, place, put->stage.size, err) < 0)
+	if (find(put, place, put->stage.size, err) < 0 ||
+	    (*put->request->replaces_sha256 && require_unchanged(put, place, err) < 0))
 		return -1;
 	if (put->request->append && place->fd >= 0)
 		return append(put, err);

@@ -170,7 +170,8 @@ static bool answer(const struct files_service *service, int socket, const FilesR
 	int result;
 
 	if (setup->n_tools > 0) {
-		hearing = (struct hearing){ { setup->tools, setup->n_tools, charset_utf8() }, request };
+		hearing = (struct hearing){ { setup->tools, setup->n_tools, charset_utf8() },
+					    request };
 		job.hearing = &hearing;
 	}
 	result = perform(service, &job, request, fds, &err);

@@ -1,4 +1,6 @@
 /* `cubby approval`. All that a waiting call holds is its asker's choice, and is shown as such. */
+#include "supervisor/cli/calls/approvals.h"
+
 #include "common/text.h"
 #include "policy/units.h"
 #include "supervisor/cli/listing.h"
@@ -7,14 +9,21 @@
 
 #define LABEL "  %-10s "
 
+int cli_await_approval(struct dialogue *remote, struct error *err)
+{
+	if (dialogue_next(remote, err) < 0)
+		return -1;
+	return remote->answer->approval && remote->answer->more ? dialogue_next(remote, err) : 0;
+}
+
 /* Characters that show as nothing or as a space, or that reorder what is around them. */
 static bool misleads(const char *text, size_t length)
 {
 	static const uint32_t ranges[][2] = {
-		{ 0xa0, 0xa0 },	    { 0xad, 0xad },	{ 0x34f, 0x34f },   { 0x61c, 0x61c },
-		{ 0x115f, 0x1160 }, { 0x1680, 0x1680 }, { 0x180b, 0x180f }, { 0x2000, 0x200f },
-		{ 0x2028, 0x202f }, { 0x205f, 0x206f }, { 0x3000, 0x3000 }, { 0x3164, 0x3164 },
-		{ 0xfe00, 0xfe0f }, { 0xfeff, 0xfeff }, { 0xffa0, 0xffa0 }, { 0xfff9, 0xfffb },
+		{ 0xa0, 0xa0 },	      { 0xad, 0xad },	  { 0x34f, 0x34f },   { 0x61c, 0x61c },
+		{ 0x115f, 0x1160 },   { 0x1680, 0x1680 }, { 0x180b, 0x180f }, { 0x2000, 0x200f },
+		{ 0x2028, 0x202f },   { 0x205f, 0x206f }, { 0x3000, 0x3000 }, { 0x3164, 0x3164 },
+		{ 0xfe00, 0xfe0f },   { 0xfeff, 0xfeff }, { 0xffa0, 0xffa0 }, { 0xfff9, 0xfffb },
 		{ 0xe0000, 0xe0fff },
 	};
 	uint32_t point = (uint8_t)text[0] & (0xffU >> (length + 1));
@@ -88,7 +97,8 @@ static void print_content(const Approval *approval)
 {
 	const char *next = (const char *)approval->content.data;
 
-	printf(LABEL "%" PRIu64 "\n" LABEL "%s\n", "size", approval->size, "sha256", approval->sha256);
+	printf(LABEL "%" PRIu64 "\n" LABEL "%s\n", "size", approval->size, "sha256",
+	       approval->sha256);
 	if (approval->mode)
 		printf(LABEL "%04o\n", "mode", approval->mode);
 	for (size_t left = approval->content.len, line; left > 0; next += line, left -= line) {
@@ -111,8 +121,8 @@ static void print_approval(const void *item)
 
 	printf("%s  %s (%s, rule %u of template %s)\n", approval->id, approval->operation,
 	       approval->tool, approval->rule, approval->template_);
-	printf(LABEL "%s, of tenant %s\n", "sandbox", *approval->sandbox ? approval->sandbox : "new",
-	       approval->tenant);
+	printf(LABEL "%s, of tenant %s\n", "sandbox",
+	       *approval->sandbox ? approval->sandbox : "new", approval->tenant);
 	if (*approval->token)
 		printf(LABEL "token %s\n", "asked by", approval->token);
 	else

@@ -1,5 +1,6 @@
 /* `cubby create` and `cubby attach`, which both say what a sandbox is to be made from. */
 #include "supervisor/cli/calls/create.h"
+#include "supervisor/cli/calls/approvals.h"
 
 #include "supervisor/cli/calls/sandboxes.h"
 #include "supervisor/cli/progress.h"
@@ -92,7 +93,7 @@ static int hear_daemon(void *context, struct error *err)
 {
 	struct dialogue *remote = context;
 
-	if (dialogue_next(remote, err) < 0)
+	if (cli_await_approval(remote, err) < 0)
 		return -1;
 	return dialogue_ended(remote) ? fail(err, ERR_INTERNAL, "the folder is not needed") : 0;
 }

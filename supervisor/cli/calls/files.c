@@ -157,7 +157,7 @@ int cli_files_watch(const struct arguments *arguments, struct error *err)
 	watch.path = paths_of(arguments).list[0];
 	watch.recursive = arguments_has(arguments, OPTION_RECURSIVE);
 	call.watch = &watch;
-	if (dialogue_start(&remote, &call, NULL, err) < 0 || dialogue_next(&remote, err) < 0)
+	if (dialogue_start(&remote, &call, NULL, err) < 0 || cli_await_approval(&remote, err) < 0)
 		return -1;
 	text_say("watching %s", watch.path);
 	return listing_receive(&listing, &remote, err);
