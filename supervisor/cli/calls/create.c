@@ -1,7 +1,7 @@
 /* `cubby create` and `cubby attach`, which both say what a sandbox is to be made from. */
 #include "supervisor/cli/calls/create.h"
-#include "supervisor/cli/calls/approvals.h"
 
+#include "supervisor/cli/calls/approvals.h"
 #include "supervisor/cli/calls/sandboxes.h"
 #include "supervisor/cli/progress.h"
 #include "supervisor/cli/workspace.h"

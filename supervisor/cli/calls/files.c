@@ -1,6 +1,7 @@
 #include "supervisor/cli/calls/files.h"
 
 #include "common/text.h"
+#include "supervisor/cli/calls/approvals.h"
 
 #include <inttypes.h>
 
