@@ -78,7 +78,8 @@ int cli_audit(const struct arguments *arguments, struct error *err)
 	if (dialogue_start(&remote, &call, NULL, err) == 0) {
 		if (listing_receive(&listing, &remote, err) < 0)
 			return -1;
-	} else if (!remote.gone || audit.follow || trail_read(&call, &listing, err) < 0) {
+	} else if (!remote.gone || audit.follow || remote_token() ||
+		   trail_read(&call, &listing, err) < 0) {
 		return -1;
 	}
 	return listing_end(&listing, err);

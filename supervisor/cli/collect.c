@@ -15,6 +15,7 @@ struct job {
 	const char *path; /* NULL, like the next, to destroy with no export. */
 	struct destination *destination;
 	bool destroying, no_daemon;
+	int64_t opened_ns; /* Only for what is stored: a merge spares what changes after this. */
 	struct signals signals;
 	struct dialogue remote;
 };
@@ -80,10 +81,12 @@ static int store_archive(struct job *job, struct error *err)
 
 	if (dialogue_await_descriptor(remote, err) < 0)
 		return -1;
-	if (remote->fds.count != 1 || !remote->answer->sandbox)
+	if (remote->fds.count != 1 || (!remote->answer->sandbox && !job->opened_ns))
 		return dialogue_malformed(err);
 	transfer.stream = remote->fds.fd[0];
-	if (destination_export(job->destination, NULL, remote->answer->sandbox->created_ns,
+	if (destination_export(job->destination, NULL,
+			       job->opened_ns ? job->opened_ns
+					      : remote->answer->sandbox->created_ns,
 			       &transfer, err) < 0 ||
 	    make_durable(job, err) < 0)
 		return -1;
@@ -92,34 +95,71 @@ static int store_archive(struct job *job, struct error *err)
 	return 0;
 }
 
+static ExportCall begin_export(const struct job *job)
+{
+	ExportCall export = EXPORT_CALL__INIT;
+
+	export.format = destination_format(job->destination);
+	export.path = arguments_value(job->arguments, OPTION_PATH, "");
+	export.excludes = job->arguments->options[OPTION_EXCLUDE].list;
+	export.n_excludes = job->arguments->options[OPTION_EXCLUDE].count;
+	progress_begin("Exporting");
+	return export;
+}
+
+static int converse(struct job *job, const Call *call, struct error *err)
+{
+	job->remote.cancel.fd = job->signals.stopping;
+	if (dialogue_start(&job->remote, call, NULL, err) < 0)
+		job->no_daemon = job->remote.gone;
+	else if (!job->path || store_archive(job, err) == 0)
+		return dialogue_finish(&job->remote, err);
+	return -1;
+}
+
 static int collect_lasting(struct job *job, struct error *err)
 {
-	const struct arguments *arguments = job->arguments;
-	Call call = remote_call(arguments,
+	Call call = remote_call(job->arguments,
 				job->destroying ? CALL__OPERATION_DESTROY : CALL__OPERATION_EXPORT);
 	ExportCall export = EXPORT_CALL__INIT;
 	DestroyCall destroy = DESTROY_CALL__INIT;
 
 	call.sandbox = job->sandbox;
 	if (job->path) {
-		export.format = destination_format(job->destination);
-		export.path = arguments_value(arguments, OPTION_PATH, "");
-		export.excludes = arguments->options[OPTION_EXCLUDE].list;
-		export.n_excludes = arguments->options[OPTION_EXCLUDE].count;
+		export = begin_export(job);
 		destroy.export = &export;
 		call.descriptors = true;
-		progress_begin("Exporting");
 	}
 	if (job->destroying)
 		call.destroy = &destroy;
 	else
 		call.export = &export;
-	job->remote.cancel.fd = job->signals.stopping;
-	if (dialogue_start(&job->remote, &call, NULL, err) < 0)
-		job->no_daemon = job->remote.gone;
-	else if (!job->path || store_archive(job, err) == 0)
-		return dialogue_finish(&job->remote, err);
-	return -1;
+	return converse(job, &call, err);
+}
+
+int collect_stored(const struct arguments *arguments, StoredKind kind,
+		   struct destination *destination, int cancel, struct error *err)
+{
+	__attribute__((cleanup(job_done))) struct job job = {
+		arguments,
+		.path = arguments->operands.list[1],
+		.destination = destination,
+		.opened_ns = clock_ns(CLOCK_REALTIME),
+		.signals = { .stopping = cancel },
+		.remote = REMOTE_INIT,
+	};
+	Call call = remote_tenant_call(arguments, CALL__OPERATION_EXPORT_STORED);
+	ExportStoredCall wanted = EXPORT_STORED_CALL__INIT;
+	ExportCall export = begin_export(&job);
+	StoredName name = STORED_NAME__INIT;
+
+	name.kind = kind;
+	name.id = arguments->operands.list[0];
+	wanted.name = &name;
+	wanted.export = &export;
+	call.export_stored = &wanted;
+	call.descriptors = true;
+	return converse(&job, &call, err);
 }
 
 int collect_results(const struct arguments *arguments, char *sandbox,
@@ -157,7 +197,7 @@ static int collect(const struct arguments *arguments, const char *path, bool des
 	job.destination = destination;
 	if (collect_lasting(&job, err) == 0)
 		return 0;
-	if (!job.no_daemon && err->code != ERR_NOT_FOUND)
+	if (remote_token() || (!job.no_daemon && err->code != ERR_NOT_FOUND))
 		return -1;
 	if (collect_kept(&job, &kept) == 0)
 		return 0;

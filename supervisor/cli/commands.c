@@ -130,7 +130,7 @@ const struct cli_command cli_commands[] = {
 	{ "token create", cli_token_create, "", 0, 0,
 	  TAKES(ROLE) | TAKES(SANDBOX) | TAKES(EXPIRES) | TAKES(NOTE) | LISTS,
 	  "Make a token, and print it",
-	  "It is shown only this once. HTTP takes it as a bearer token, and these commands\n"
+	  "It is shown only this once. HTTP takes it as a bearer token, and other commands\n"
 	  "from $CUBBY_TOKEN.\n" },
 	{ "token ls", cli_token_list, "", 0, 0, TAKES(SANDBOX) | LISTS,
 	  "List the tokens and links" },

@@ -144,6 +144,7 @@ int cli_doctor(const struct arguments *arguments, struct error *err)
 {
 	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
 
+	(void)unsetenv(TOKEN_VARIABLE); /* It is the user's own access that is being checked. */
 	doctor_check_host();
 	if (sandbox_describe(&launcher, arguments_value(arguments, OPTION_TENANT, ""), err) < 0)
 		doctor_say(VERDICT_FAIL, "launcher", "%s", err->message);

@@ -254,7 +254,9 @@ static int exec_in(struct job *job, const Sandbox *sandbox, bool *ret_ran, struc
 	return cli_exec_in_foreground(job->arguments, &call, job->report, ret_ran, err);
 }
 
-/* Only cubbyd has the keys to buckets. Its sandbox ends with `creator`, however this process does.
+/*
+ * Only cubbyd has the keys to buckets, and knows tokens. Its sandbox ends with `creator`, however
+ * this process does.
  */
 static int run_through_daemon(struct job *job, struct error *err)
 {
@@ -267,7 +269,8 @@ static int run_through_daemon(struct job *job, struct error *err)
 	signals_exit_meanwhile();
 	if (cli_create_sandbox(&creator, job->arguments, &job->request, job->source, true, err) < 0)
 		return fail(err, err->code, "%s%s",
-			    creator.gone ? "the template has buckets, and " : "", err->message);
+			    creator.gone && !remote_token() ? "the template has buckets, and " : "",
+			    err->message);
 	sandbox = creator.answer->sandbox;
 	status = exec_in(job, sandbox, &ran, err);
 	if (!ran || !job->destination)
@@ -289,6 +292,8 @@ int cli_run(const struct arguments *arguments, struct error *err)
 
 	if (prepare(&job, err) < 0 || signals_watch(&job.signals, err) < 0)
 		return -1;
+	if (remote_token())
+		return run_through_daemon(&job, err);
 	if (sandbox_create(&job.sandbox, arguments_value(arguments, OPTION_TENANT, ""),
 			   &job.request.create, &job.request.folders, err) == 0)
 		return run_alone(&job, err);

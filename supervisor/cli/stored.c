@@ -1,7 +1,10 @@
-/* `cubby snapshot` and `cubby workspace`. The launcher has them, so only making one needs cubbyd.
+/*
+ * `cubby snapshot` and `cubby workspace`. The launcher has them, so cubbyd is needed only to make
+ * one, or to judge a token.
  */
 #include "supervisor/sandbox/stored.h"
 
+#include "supervisor/cli/collect.h"
 #include "supervisor/cli/listing.h"
 #include "supervisor/cli/signals.h"
 #include "supervisor/cli/workspace.h"
@@ -33,9 +36,9 @@ static void add_workspace_row(struct table *table, const void *item)
 }
 
 static const struct view views[] = {
-	[SNAPSHOT] = { .header = "ID TENANT SIZE CREATED SANDBOX TEMPLATE",
+	[SNAPSHOT] = { "storage", .header = "ID TENANT SIZE CREATED SANDBOX TEMPLATE",
 		       .add_row = add_snapshot_row },
-	[WORKSPACE] = { .header = "NAME TENANT SIZE CREATED SANDBOX",
+	[WORKSPACE] = { "storage", .header = "NAME TENANT SIZE CREATED SANDBOX",
 			.add_row = add_workspace_row },
 };
 
@@ -49,11 +52,28 @@ static int ask(struct sandbox *launcher, Request__OperationCase operation, Store
 				  err);
 }
 
+/* `name` is filled in, and is part of the call. */
+static Call daemon_call(Call__OperationCase operation, StoredKind kind,
+			const struct arguments *arguments, StoredName *name)
+{
+	Call call = remote_tenant_call(arguments, operation);
+
+	stored_name__init(name);
+	name->kind = kind;
+	name->id = arguments->operands.count > 0 ? arguments->operands.list[0] : "";
+	call.list_stored = name; /* And remove_stored, which shares its place. */
+	return call;
+}
+
 static int list(StoredKind kind, const struct arguments *arguments, struct error *err)
 {
 	auto_listing struct listing listing = listing_begin(&views[kind], arguments, true);
 	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
+	StoredName name;
+	Call call = daemon_call(CALL__OPERATION_LIST_STORED, kind, arguments, &name);
 
+	if (remote_token())
+		return listing_show(&views[kind], arguments, &call, err);
 	if (ask(&launcher, REQUEST__OPERATION_LIST_STORED, kind, arguments, err) < 0)
 		return -1;
 	for (size_t i = 0; i < launcher.reply->n_stored; i++)
@@ -64,7 +84,12 @@ static int list(StoredKind kind, const struct arguments *arguments, struct error
 static int remove_one(StoredKind kind, const struct arguments *arguments, struct error *err)
 {
 	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
+	StoredName name;
+	Call call = daemon_call(CALL__OPERATION_REMOVE_STORED, kind, arguments, &name);
 
+	if (remote_token())
+		return dialogue_ask(&remote, &call, err);
 	return ask(&launcher, REQUEST__OPERATION_REMOVE_STORED, kind, arguments, err);
 }
 
@@ -77,8 +102,11 @@ static int export(StoredKind kind, const struct arguments *arguments, struct err
 	int result;
 
 	if (destination_open(arguments->operands.list[1], &destination, err) < 0 ||
-	    signals_watch(&signals, err) < 0 ||
-	    ask(&keeper, REQUEST__OPERATION_OPEN_STORED, kind, arguments, err) < 0)
+	    signals_watch(&signals, err) < 0)
+		return -1;
+	if (remote_token())
+		return collect_stored(arguments, kind, destination, signals.stopping, err);
+	if (ask(&keeper, REQUEST__OPERATION_OPEN_STORED, kind, arguments, err) < 0)
 		return -1;
 	result = workspace_export(&keeper, destination, arguments, signals.stopping, err);
 	(void)!sandbox_finish(&keeper, true, &later); /* So that the next command finds it free. */

@@ -4,6 +4,8 @@
 #include "supervisor/daemon/store.h"
 #include "supervisor/daemon/tokens.h"
 
+#include <sys/param.h>
+
 #define MAX_BATCH 1000
 #define FOLLOW_MS 100
 
@@ -20,9 +22,15 @@
 #define ONE_SANDBOX SELECT "INDEXED BY audit_by_sandbox WHERE sandbox = ?2 AND" FILTERS
 #define ONWARD " AND (time > ?6 OR id > ?7) AND ?10 ORDER BY time, id"
 #define BACKWARD " ORDER BY time DESC, id DESC LIMIT 1 OFFSET ?10"
-#define NEWER                                                                        \
-	SELECT "NOT INDEXED WHERE id > ?7 AND (?2 = '' OR sandbox = ?2) AND" FILTERS \
-	       " AND ?10 ORDER BY id"
+
+/* In the order of ids. No index has a sandbox's in that order, so only a few are worth sorting. */
+#define BY_ID " id > ?7 AND (?2 = '' OR sandbox = ?2) AND" FILTERS " AND ?10 ORDER BY id"
+#define ALL_BY_ID SELECT "NOT INDEXED WHERE" BY_ID
+#define TENANT_BY_ID SELECT "INDEXED BY audit_by_tenant WHERE tenant = ?1 AND" BY_ID
+#define FEW_BY_ID                                                                          \
+	SELECT "NOT INDEXED WHERE id IN (SELECT id FROM audit INDEXED BY audit_by_sandbox" \
+	       " WHERE sandbox = ?2 AND id > ?7) AND" BY_ID
+#define FEW 10000
 
 struct search {
 	struct reader reader;
@@ -32,6 +40,7 @@ struct search {
 	int64_t time_ns, id, last_id, offset;
 	AuditRecord *records[MAX_BATCH];
 	size_t count;
+	uint64_t left; /* How many more may be sent. */
 };
 
 static void forget_batch(struct search *search)
@@ -59,7 +68,8 @@ static void read_batch(void *context)
 			   SQL_NUMBER(wanted->until_ns ? wanted->until_ns : INT64_MAX),
 			   SQL_NUMBER(search->last_id), SQL_NUMBER(search->offset)));
 
-	for (size_t size = 0; search->count < MAX_BATCH && size < BATCH_SIZE && store_next(rows);) {
+	for (size_t size = 0; search->count < MIN(MAX_BATCH, search->left) && size < BATCH_SIZE &&
+			      store_next(rows);) {
 		AuditRecord *record = store_message(rows, 0, &audit_record__descriptor);
 
 		size += (size_t)sqlite3_column_bytes(rows, 0);
@@ -85,6 +95,7 @@ static int send_batch(struct call *call, struct search *search, struct error *er
 
 	answer.records = search->records;
 	answer.n_records = search->count;
+	search->left -= search->count;
 	return call_send(call, &answer, NULL, err);
 }
 
@@ -105,13 +116,14 @@ static int send_past(struct call *call, struct search *search, struct error *err
 	return 0;
 }
 
-static int send_newer(struct call *call, struct search *search, struct error *err)
+/* From search->id to search->last_id. */
+static int send_by_id(struct call *call, struct search *search, bool few, struct error *err)
 {
-	search->id = search->last_id;
-	search->last_id = audit_last_id;
-	while (search->id < search->last_id) {
+	const char *sql = few ? FEW_BY_ID : *search->tenant ? TENANT_BY_ID : ALL_BY_ID;
+
+	while (search->id < search->last_id && search->left > 0) {
 		search->time_ns = search->wanted->since_ns;
-		if (next_batch(search, NEWER, 1, err) < 0)
+		if (next_batch(search, sql, 1, err) < 0)
 			return -1;
 		if (search->count == 0)
 			break;
@@ -121,13 +133,29 @@ static int send_newer(struct call *call, struct search *search, struct error *er
 	return 0;
 }
 
+/* Like send_past(), it ends with an empty batch. */
+static int send_page(struct call *call, struct search *search, struct error *err)
+{
+	const bool few = *search->sandbox &&
+			 !store_number("SELECT 1 FROM audit WHERE sandbox = ? LIMIT 1 OFFSET ?",
+				       SQL_VALUES(SQL_TEXT(search->sandbox), SQL_NUMBER(FEW)));
+
+	search->id = (int64_t)MIN(search->wanted->after, (uint64_t)INT64_MAX);
+	if (send_by_id(call, search, few, err) < 0)
+		return -1;
+	forget_batch(search);
+	return send_batch(call, search, err);
+}
+
 /* Until the client goes, or no longer belongs to the tenant. */
 static int follow(struct call *call, struct search *search, struct error *err)
 {
 	while (call_wait(call, NULL, NO_EVENT, deadline_in(FOLLOW_MS), err) == 0 &&
 	       dispatch_choose_tenant(call, err) == 0) {
 		trails_take_in(search->tenant);
-		if (send_newer(call, search, err) < 0)
+		search->id = search->last_id;
+		search->last_id = audit_last_id;
+		if (send_by_id(call, search, false, err) < 0)
 			break;
 	}
 	return -1;
@@ -143,15 +171,22 @@ static bool has_records(const char *tenant, const char *sandbox)
 /* A sandbox's records outlive it, so an id that is not in use is only a filter. */
 int call_audit(struct call *call, struct error *err)
 {
+	const AuditCall *wanted = call->request->audit;
+	const bool paged = wanted->after || wanted->first;
 	struct instance *named = registry_find(call, call->request->sandbox);
 	__attribute__((cleanup(search_done))) struct search search = {
-		.wanted = call->request->audit,
+		.wanted = wanted,
 		.tenant = call->admin ? "" : call->grants->tenant,
 		.sandbox = named ? named->view->id : call->request->sandbox,
 		.agent = call->request->agent,
-		.time_ns = call->request->audit->since_ns,
+		.time_ns = wanted->since_ns,
+		.left = wanted->first ? wanted->first : UINT64_MAX,
 	};
 
+	if ((paged && wanted->last) || (wanted->first && wanted->follow))
+		return fail(
+			err, ERR_INVALID_ARGUMENT,
+			"`last` does not go with `after` or `first`, nor `first` with `follow`");
 	if (!named && *tokens_confinement(call))
 		return audit_no_record(call->request->sandbox, err);
 	if (named)
@@ -160,7 +195,7 @@ int call_audit(struct call *call, struct error *err)
 	if (!named && *search.sandbox && !has_records(search.tenant, search.sandbox))
 		return audit_no_record(search.sandbox, err);
 	search.last_id = audit_last_id;
-	if (send_past(call, &search, err) < 0)
+	if ((paged ? send_page(call, &search, err) : send_past(call, &search, err)) < 0)
 		return -1;
-	return search.wanted->follow ? follow(call, &search, err) : 0;
+	return wanted->follow ? follow(call, &search, err) : 0;
 }

@@ -81,3 +81,8 @@ int stored_name_record(struct call *call, StoredName *name, struct error *err) m
 /* In sharing.c. The sandbox that `create` should answer with in place of a new one, or NULL. */
 struct instance *sharing_find(const struct call *call);
 int sharing_join(struct call *call, const CreateCall *wanted, struct error *err) must_check;
+
+/* In idempotency.c, for create. The last returns 1 if the call's key has made no sandbox. */
+int idempotency_check(const CreateCall *wanted, struct error *err) must_check;
+int idempotency_hash(const struct call *call, char ret[SHA256_TEXT]) must_check;
+int idempotency_repeat(struct call *call, struct error *err) must_check;

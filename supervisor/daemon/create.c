@@ -12,7 +12,7 @@
 
 #define ID_LENGTH 16
 
-/* The creations under way, so that two for one agent or one name make one sandbox. */
+/* The creations under way, so that two with one agent, name or key make one sandbox. */
 struct claim {
 	const struct call *call;
 	LIST_ENTRY(claim) link;
@@ -133,6 +133,18 @@ static void abandon(struct instance *instance)
 	instance->abandoned = instance->unsure = true;
 }
 
+static int add_key(const struct call *call, StoredSandbox *stored)
+{
+	const char *key = call->request->create->idempotency_key;
+	char sha256[SHA256_TEXT];
+
+	if (!*key)
+		return 0;
+	if (idempotency_hash(call, sha256) < 0)
+		return -1;
+	return set_text(&stored->idempotency_key, key) | set_text(&stored->request_sha256, sha256);
+}
+
 /* All of the sandbox's settings that the launcher has no use for. */
 static int add_callers_settings(const struct call *call, struct instance *instance,
 				const Template *own, struct error *err)
@@ -153,7 +165,7 @@ static int add_callers_settings(const struct call *call, struct instance *instan
 	call->client->made_transient |= wanted->transient;
 	view->expires_ns = view->created_ns + (int64_t)view->spec->lifetime_ms * NS_PER_MS;
 	result |= set_text(&view->tenant, call->grants->tenant) |
-		  set_text(&view->shared, wanted->shared);
+		  set_text(&view->shared, wanted->shared) | add_key(call, stored);
 	if (!*wanted->shared)
 		result |= set_text(&view->agent, call->request->agent);
 	else if (*call->request->agent)
@@ -350,14 +362,20 @@ static bool same_key(const char *one, const char *other)
 	return *one && streq(one, other);
 }
 
+static bool overlap(const Call *one, const Call *other)
+{
+	return same_key(one->agent, other->agent) ||
+	       same_key(one->create->shared, other->create->shared) ||
+	       same_key(one->create->idempotency_key, other->create->idempotency_key);
+}
+
 static bool is_claimed(const struct call *call)
 {
 	const struct claim *claim;
 
 	LIST_FOREACH(claim, &claims, link)
 		if (streq(claim->call->grants->tenant, call->grants->tenant) &&
-		    (same_key(claim->call->request->agent, call->request->agent) ||
-		     same_key(claim->call->request->create->shared, call->request->create->shared)))
+		    overlap(claim->call->request, call->request))
 			return true;
 	return false;
 }
@@ -376,7 +394,7 @@ static int check(const CreateCall *wanted, struct error *err)
 		return fail(
 			err, ERR_INVALID_ARGUMENT,
 			"a workspace starts from one archive or one snapshot; give --in or --from, not both");
-	if (*wanted->url && url_check(wanted->url, err) < 0)
+	if (idempotency_check(wanted, err) < 0 || (*wanted->url && url_check(wanted->url, err) < 0))
 		return -1;
 	if (*wanted->snapshot && !rule_name_ok(wanted->snapshot))
 		return fail(err, ERR_NOT_FOUND,
@@ -392,15 +410,19 @@ static int check(const CreateCall *wanted, struct error *err)
 	return jobs_check_variables(wanted->variables, wanted->n_variables, err);
 }
 
-/* Returns 1 if the key or the name stands for no sandbox, and nobody else is making it one. */
+/* Returns 1 if the keys and the name stand for no sandbox, and nobody else is making it one. */
 static int join_existing(struct call *call, struct error *err)
 {
 	for (;;) {
 		struct instance *existing;
+		int result;
 
 		while (is_claimed(call))
 			if (call_wait(call, &claim_ended, NO_EVENT, NO_DEADLINE, err) < 0)
 				return -1;
+		result = idempotency_repeat(call, err);
+		if (result <= 0)
+			return result;
 		existing = sharing_find(call);
 		if (!existing)
 			return 1;

@@ -83,6 +83,17 @@ int call_reset(struct call *call, struct error *err)
 	return store_commit(err);
 }
 
+/* From now, and never for longer than it would have been. */
+static void keep_only(Sandbox *view, uint64_t keep_ms)
+{
+	const int64_t retention_ns = (int64_t)view->spec->retention_ms * NS_PER_MS;
+
+	if (keep_ms > 0 && keep_ms < view->spec->retention_ms)
+		view->kept_until_ns = MIN(view->kept_until_ns ? view->kept_until_ns
+							      : view->expires_ns + retention_ns,
+					  clock_ns(CLOCK_REALTIME) + (int64_t)keep_ms * NS_PER_MS);
+}
+
 /* If this fails, its tender goes on trying. */
 int call_expire(struct call *call, struct error *err)
 {
@@ -92,6 +103,7 @@ int call_expire(struct call *call, struct error *err)
 	if (view->state == LOST)
 		return instance_require_live(instance, err);
 	view->expires_ns = MIN(view->expires_ns, clock_ns(CLOCK_REALTIME));
+	keep_only(view, call->request->expire->keep_ms);
 	view->transient = false;
 	instance->creator = NULL;
 	(void)instance_save(instance, err); /* Files must not be lost to a full disk. */

@@ -1,7 +1,10 @@
 #include "supervisor/daemon/message.h"
 
+#include "common/hex.h"
+
 #include "common/text.h"
 
+#include <nettle/sha2.h>
 #include <sys/socket.h>
 
 #define REPLACEMENT "\xef\xbf\xbd"
@@ -133,4 +136,15 @@ void message_list_remove(char **list, size_t *count, const char *text)
 			return;
 		}
 	}
+}
+
+void message_hash(const void *bytes, size_t size, char *ret)
+{
+	uint8_t digest[SHA256_DIGEST_SIZE];
+	struct sha256_ctx state;
+
+	sha256_init(&state);
+	sha256_update(&state, size, bytes);
+	sha256_digest(&state, sizeof digest, digest);
+	hex_format(ret, digest, sizeof digest);
 }

@@ -13,6 +13,9 @@ void *message_copy(const ProtobufCMessage *message) must_check;
 bool message_is_text(const ProtobufCMessage *message);
 int message_mend(ProtobufCMessage *message) must_check;
 
+/* SHA-256, as 64 hexadecimal digits and a NUL. */
+void message_hash(const void *bytes, size_t size, char *ret);
+
 /*
  * Sends a short request with one end of a new socket, on which `first` is waiting unless that is
  * NULL, and returns the other end. It never waits.

@@ -1,10 +1,8 @@
 #include "supervisor/daemon/tokens.h"
 
-#include "common/hex.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/store.h"
 
-#include <nettle/sha2.h>
 #include <search.h>
 
 #define SWEEP_MS 1000
@@ -17,13 +15,7 @@ static LIST_HEAD(, call) bearers; /* The calls under way that have a token. */
 /* A secret is random, so its hash needs no salt, and the time that a search takes tells nothing. */
 static void hash_secret(const char *secret, char ret[SHA256_TEXT])
 {
-	uint8_t digest[SHA256_DIGEST_SIZE];
-	struct sha256_ctx state;
-
-	sha256_init(&state);
-	sha256_update(&state, strnlen(secret, TOKEN_SECRET_TEXT), (const uint8_t *)secret);
-	sha256_digest(&state, sizeof digest, digest);
-	hex_format(ret, digest, sizeof digest);
+	message_hash(secret, strnlen(secret, TOKEN_SECRET_TEXT), ret);
 }
 
 static int compare_hashes(const void *left, const void *right)

@@ -8,6 +8,9 @@
 void remote_show(const Answer *answer);
 #define REMOTE_INIT DIALOGUE_INIT(remote_show)
 
+/* $CUBBY_TOKEN, or NULL. While it is set, nothing may be done with the user's own rights. */
+char *remote_token(void);
+
 /* A call with --tenant, --agent, and the first operand as its sandbox. Its operation is Nothing. */
 Call remote_call(const struct arguments *arguments, Call__OperationCase operation);
 
