@@ -9,6 +9,7 @@
 
 #define MAX_PER_TENANT 10000 /* Of tokens, and as many links. */
 #define MAX_PER_SANDBOX 256  /* So that a confined token cannot use up its tenant's. */
+#define BATCH 64
 #define MAX_NOTE 256
 #define MAX_EXPORT (4 * KIB)
 
@@ -163,33 +164,48 @@ static bool shows(const struct call *call, const struct token *token)
 	       (!*only || streq(token->view->sandbox, only));
 }
 
-static size_t gather(const struct call *call, Token **list)
+/* Counts those that the call asks for, and with a list, gives it a reference to each. */
+static size_t gather(const struct call *call, struct token **list)
 {
-	const struct token *token;
+	struct token *token;
 	size_t count = 0;
 
 	TAILQ_FOREACH(token, &tokens_all, link) {
-		if (!shows(call, token) || !tokens_live(token) ||
+		if (!shows(call, token) || token->ended ||
 		    (call->instance && !streq(token->view->sandbox, call->instance->view->id)))
 			continue;
-		if (list)
-			list[count] = token->view;
+		if (list) {
+			list[count] = token;
+			token->references++;
+		}
 		count++;
 	}
 	return count;
 }
 
-/* In one answer, which is packed before anything can change. */
+static int send_batch(struct call *call, struct token **list, size_t count, struct error *err)
+{
+	Answer answer = ANSWER__INIT;
+	Token *views[BATCH];
+
+	answer.tokens = views;
+	for (size_t i = 0; i < count; i++)
+		if (tokens_live(list[i]))
+			views[answer.n_tokens++] = list[i]->view;
+	return call_send(call, &answer, NULL, err);
+}
+
 int call_tokens(struct call *call, struct error *err)
 {
-	auto_free Token **list = calloc(gather(call, NULL) + 1, sizeof(Token *));
-	Answer answer = ANSWER__INIT;
+	auto_free struct token **list = calloc(gather(call, NULL) + 1, sizeof(struct token *));
+	const size_t count = list ? gather(call, list) : 0;
+	int result = list ? 0 : no_memory(err);
 
-	if (!list)
-		return no_memory(err);
-	answer.tokens = list;
-	answer.n_tokens = gather(call, list);
-	return call_send(call, &answer, NULL, err);
+	for (size_t i = 0; i < count && result == 0; i += BATCH)
+		result = send_batch(call, list + i, MIN(count - i, BATCH), err);
+	for (size_t i = 0; i < count; i++)
+		tokens_drop(list[i]);
+	return result;
 }
 
 int call_remove_token(struct call *call, struct error *err)

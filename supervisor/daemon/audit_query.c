@@ -32,6 +32,12 @@
 	       " WHERE sandbox = ?2 AND id > ?7) AND" BY_ID
 #define FEW 10000
 
+/* Where the first page can begin, from an index alone. */
+#define START(filter) \
+	"SELECT '', 0, coalesce(min(id) - 1, ?9) FROM audit " filter " time >= ?6 AND ?10"
+#define ANY_START START("INDEXED BY audit_by_time WHERE")
+#define ONE_START START("INDEXED BY audit_by_sandbox WHERE sandbox = ?2 AND")
+
 struct search {
 	struct reader reader;
 	const AuditCall *wanted;
@@ -136,11 +142,15 @@ static int send_by_id(struct call *call, struct search *search, bool few, struct
 /* Like send_past(), it ends with an empty batch. */
 static int send_page(struct call *call, struct search *search, struct error *err)
 {
-	const bool few = *search->sandbox &&
-			 !store_number("SELECT 1 FROM audit WHERE sandbox = ? LIMIT 1 OFFSET ?",
-				       SQL_VALUES(SQL_TEXT(search->sandbox), SQL_NUMBER(FEW)));
+	const bool one = *search->sandbox;
+	const bool few =
+		one && !store_number("SELECT 1 FROM audit WHERE sandbox = ? LIMIT 1 OFFSET ?",
+				     SQL_VALUES(SQL_TEXT(search->sandbox), SQL_NUMBER(FEW)));
 
 	search->id = (int64_t)MIN(search->wanted->after, (uint64_t)INT64_MAX);
+	if (search->id == 0 && !few && (one || search->wanted->since_ns) &&
+	    next_batch(search, one ? ONE_START : ANY_START, 1, err) < 0)
+		return -1;
 	if (send_by_id(call, search, few, err) < 0)
 		return -1;
 	forget_batch(search);

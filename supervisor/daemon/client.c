@@ -112,11 +112,11 @@ static int client_went(struct client *client, struct error *err)
 	return fail(err, ERR_UNAVAILABLE, "the client has gone");
 }
 
-/* Whatever waits on the socket then finds its end. */
+/* Whatever waits on the socket then finds its end. One that is not reading gets no reason. */
 void client_cut_off(struct client *client)
 {
 	client->cut_off = client->gone = true;
-	(void)shutdown(client->fd, SHUT_RD);
+	(void)shutdown(client->fd, client->sending ? SHUT_RDWR : SHUT_RD);
 }
 
 struct reading {
@@ -179,12 +179,16 @@ int client_send(struct client *client, const Answer *answer, const struct frame_
 		struct error *err)
 {
 	auto_message ProtobufCMessage *mended = NULL;
+	int result;
 
 	if (!message_is_text(&answer->base) &&
 	    (!(mended = message_copy(&answer->base)) || message_mend(mended) < 0))
 		return client_went(client, err);
-	if (frame_send(client->fd, mended ? mended : &answer->base, fds,
-		       deadline_in(client->gone ? 0 : CLIENT_PATIENCE_MS)) == 0)
+	client->sending = true;
+	result = frame_send(client->fd, mended ? mended : &answer->base, fds,
+			    deadline_in(client->gone ? 0 : CLIENT_PATIENCE_MS));
+	client->sending = false;
+	if (result == 0)
 		return 0;
 	(void)shutdown(client->fd, SHUT_RDWR); /* Half a frame may have gone. */
 	return client_went(client, err);

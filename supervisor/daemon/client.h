@@ -20,7 +20,7 @@ struct client {
 	char chosen[NAME_MAX_LENGTH + 1]; /* The tenant that was asked for then. */
 	bool adopted;  /* It has no user: only a call's token says who is calling. */
 	bool by_token; /* A token chose them. */
-	bool cut_off;
+	bool sending, cut_off;
 	bool gone, made_transient;
 };
 

@@ -8,6 +8,7 @@
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
 #include "supervisor/daemon/store.h"
+#include "supervisor/daemon/tools.h"
 #include "supervisor/sandbox/url.h"
 
 #define ID_LENGTH 16
@@ -350,7 +351,8 @@ static int create_new(struct call *call, struct error *err)
 	    choose_settings(call, &wanted, err) < 0)
 		return -1;
 	call->entry.template_ = rule_name_ok(wanted.template_) ? wanted.template_ : "";
-	if (shelf_load(&templates_shelf, call->grants->tenant, wanted.template_, &own, err) < 0)
+	if (shelf_load(&templates_shelf, call->grants->tenant, wanted.template_, &own, err) < 0 ||
+	    tools_admit_creation(call, &wanted, own ? own->template_ : NULL, err) < 0)
 		return -1;
 	if (!own)
 		result = create_warm(call, &wanted, err);

@@ -30,7 +30,7 @@ static struct token *find(const char *sha256)
 	return found ? *found : NULL;
 }
 
-static void drop(struct token *token)
+void tokens_drop(struct token *token)
 {
 	while (token && --token->references == 0) {
 		struct token *maker = token->maker;
@@ -61,7 +61,7 @@ static struct token *enlist(StoredToken *stored)
 	token->standing = standing_of(stored->uid, token->view->tenant);
 	token->account = client_tenant_account(token->view->tenant);
 	if (!token->standing || !token->account || !tsearch(token, &by_hash, compare_hashes)) {
-		drop(token);
+		tokens_drop(token);
 		return NULL;
 	}
 	TAILQ_INSERT_TAIL(&tokens_all, token, link);
@@ -72,7 +72,7 @@ static void delist(struct token *token)
 {
 	(void)tdelete(token, &by_hash, compare_hashes);
 	TAILQ_REMOVE(&tokens_all, token, link);
-	drop(token);
+	tokens_drop(token);
 }
 
 bool tokens_live(const struct token *token)
@@ -107,7 +107,7 @@ void tokens_leave(struct call *call)
 		return;
 	LIST_REMOVE(call, bearer);
 	call->token->standing->calls--;
-	drop(call->token);
+	tokens_drop(call->token);
 	call->token = NULL;
 }
 

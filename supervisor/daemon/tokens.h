@@ -30,6 +30,9 @@ int tokens_start(struct error *err) must_check;
 int tokens_enter(struct call *call, struct error *err) must_check;
 void tokens_leave(struct call *call);
 
+/* Gives up one of its references. */
+void tokens_drop(struct token *token);
+
 /* Whether it has not been revoked, has not expired, and has not outlived its sandbox. */
 bool tokens_live(const struct token *token);
 

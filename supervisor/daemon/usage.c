@@ -231,11 +231,11 @@ int call_usage(struct call *call, struct error *err)
 	__attribute__((cleanup(listing_done))) struct listing *listing = calloc(1, sizeof *listing);
 	struct instance *named = registry_find(call, call->request->sandbox);
 
-	if (!named && *tokens_confinement(call))
-		return audit_no_record(call->request->sandbox, err);
 	if (!listing)
 		return no_memory(err);
 	listing->launchers[0] = listing->launchers[1] = (struct sandbox)SANDBOX_NONE;
+	if (!named && *tokens_confinement(call))
+		return audit_no_record(call->request->sandbox, err);
 	listing->tenant = call->admin ? "" : call->grants->tenant;
 	listing->sandbox = call->request->sandbox;
 	if (named) {

@@ -1,0 +1,55 @@
+"""cubbyd opens the database of an earlier release whole, and leaves a later one's alone."""
+
+import contextlib
+import shutil
+import signal
+import sqlite3
+import subprocess
+from pathlib import Path
+
+from box import Box
+from daemon import CUBBYD, DAEMON_STATE, Client, records
+from harness import PATIENCE, output
+
+DATABASE = DAEMON_STATE / "cubby.db"
+
+
+def open_database(path=DATABASE):
+    return contextlib.closing(sqlite3.connect(path, isolation_level=None))
+
+
+def test_format_1_is_migrated_and_a_newer_one_refused(limits, daemon, member, scratch):
+    limits("storage: memory", top="audit_retention: 3650d")
+    box = Box(member)
+    command = box.start("echo retained")
+    box.wait(command)
+    daemon.kill(signal.SIGTERM)
+    # A sandbox must be one that the launcher holds. Format 2 did not change these rows.
+    with open_database(scratch / "old.db") as old:
+        old.executescript(Path(__file__).with_name("format_1.sql").read_text())
+        past, = old.execute("SELECT sandbox FROM usage").fetchone()
+        old.execute("ATTACH ? AS new", [str(DATABASE)])
+        for table in ("sandboxes", "commands", "outputs"):
+            old.execute(f"INSERT INTO main.{table} SELECT * FROM new.{table}")
+    for path in DAEMON_STATE.glob("cubby.db*"):
+        path.unlink()
+    shutil.chown(shutil.copy(scratch / "old.db", DATABASE), "cubby", "cubby")
+
+    daemon.start()
+    secret = output(member.cubby("token", "create")).strip()
+    daemon.restart()
+    assert box.logs(command).stdout == b"retained\n" and box.sh("echo alive") == "alive\n"
+    assert [record.operation for record in records(member, first=5)] == [
+        "create", "put", "exec", "exit", "destroy"]
+    with Client() as client:
+        client.send(token=secret, sandbox=past, usage={})
+        assert client.answers()[0].usage[0].usage.run_us > 0
+
+    daemon.kill(signal.SIGTERM)
+    with open_database() as database:
+        current, = database.execute("PRAGMA user_version").fetchone()
+        database.execute(f"PRAGMA user_version = {current + 1}")
+    newer = subprocess.run([CUBBYD], capture_output=True, text=True, timeout=PATIENCE)
+    with open_database() as database:
+        database.execute(f"PRAGMA user_version = {current}")
+    assert newer.returncode == 1 and "a newer Cubby wrote" in newer.stderr
