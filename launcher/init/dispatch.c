@@ -63,6 +63,23 @@ static void pass_on(const InitRequest *request, const struct frame_fds *fds)
 			(void)!frame_send(lanes[i].control, &request->base, fds, deadline_in(0));
 }
 
+static int send_sockets(int link, struct error *err)
+{
+	auto_fds struct frame_fds sockets = { 0 };
+	InitEvent event = INIT_EVENT__INIT;
+
+	sockets.fd[0] = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (sockets.fd[0] < 0)
+		return init_explain(err, "make a socket"), -1;
+	sockets.fd[1] = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	sockets.count = sockets.fd[1] < 0 ? 1 : 2;
+	event.event_case = INIT_EVENT__EVENT_SOCKETS;
+	event.sockets = true;
+	if (frame_send(link, &event.base, &sockets, deadline_in(0)) < 0)
+		return init_explain(err, "pass on a socket"), -1;
+	return 0;
+}
+
 static void take_request(const struct init *init)
 {
 	auto_fds struct frame_fds fds = { 0 };
@@ -81,8 +98,10 @@ static void take_request(const struct init *init)
 		return;
 	if (request->operation_case == INIT_REQUEST__OPERATION_ATTACH)
 		pass_on(request, &fds);
-	if (request->operation_case == INIT_REQUEST__OPERATION_OPEN_LANE &&
-	    open_lane(init, request->open_lane, fds.fd[0], &err) < 0)
+	if ((request->operation_case == INIT_REQUEST__OPERATION_OPEN_LANE &&
+	     open_lane(init, request->open_lane, fds.fd[0], &err) < 0) ||
+	    (request->operation_case == INIT_REQUEST__OPERATION_OPEN_SOCKETS &&
+	     send_sockets(fds.fd[0], &err) < 0))
 		(void)init_send_failure(fds.fd[0], &err, deadline_in(0));
 }
 

@@ -1,5 +1,6 @@
 /* The call that starts a command, and stays with it if it is in the foreground. */
 #include "supervisor/sandbox/exec.h"
+#include "supervisor/daemon/app.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/jobs.h"
@@ -71,10 +72,10 @@ static int choose_variables(const struct call *call, struct variables *ret, stru
 	return jobs_variables(call->instance, exec->variables, exec->n_variables, ret, err);
 }
 
-static StoredCommand *describe(const struct call *call)
+struct job *jobs_draft(struct instance *instance, const Exec *exec, const AuditRecord *entry,
+		       bool app)
 {
-	const Exec *exec = call->request->exec;
-	const Spec *spec = call->instance->view->spec;
+	const Spec *spec = instance->view->spec;
 	StoredCommand stored = STORED_COMMAND__INIT;
 	Command command = COMMAND__INIT;
 	size_t size = 0;
@@ -84,14 +85,15 @@ static StoredCommand *describe(const struct call *call)
 		command.n_argv++;
 	command.argv = exec->argv;
 	command.background = exec->background;
-	command.agent = call->request->agent;
+	command.agent = entry->agent;
+	command.app = app;
 	stored.command = &command;
-	stored.uid = call->client->caller.uid;
+	stored.uid = entry->uid;
 	if (exec->timeout_ms <= spec->max_lifetime_ms) /* Otherwise expiry comes first. */
 		stored.timeout_ms = exec->timeout_ms;
 	if (!stored.timeout_ms && !exec->background)
 		stored.timeout_ms = spec->command_timeout_ms;
-	return message_copy(&stored.base);
+	return jobs_new(instance, message_copy(&stored.base));
 }
 
 static int check(const struct call *call, struct error *err)
@@ -119,37 +121,44 @@ static int check(const struct call *call, struct error *err)
 }
 
 /* A command that cannot be recorded does not start. */
-static int admit(struct call *call, struct job *job, struct error *err)
+int jobs_enrol(struct job *job, AuditRecord *entry, struct error *err)
 {
-	auto_locked struct instance *instance = instance_lock(call->instance, call, err);
+	struct instance *instance = job->instance;
 
-	if (!instance || instance_require_live(instance, err) < 0 ||
-	    states_start(instance, err) < 0 || lanes_take(instance, &job->lane, err) < 0)
+	if (lanes_take(instance, &job->lane, err) < 0)
 		return -1;
 	job->start = instance->starts;
 	job->stored->lane = job->lane.number;
 	job->command->started_ns = clock_ns(CLOCK_REALTIME);
-	call->entry.command = job->command->id = ++instance->last_command;
+	entry->command = job->command->id = ++instance->last_command;
 	store_begin();
-	audit_insert(&call->entry);
+	audit_insert(entry);
 	jobs_store(job);
-	if (store_commit(err) < 0)
+	if (job->command->app)
+		instance_store(instance);
+	return store_commit(err);
+}
+
+static int admit(struct call *call, struct job *job, struct error *err)
+{
+	auto_locked struct instance *instance = instance_lock(call->instance, call, err);
+
+	if (!instance || app_start_sandbox(instance, err) < 0 ||
+	    jobs_enrol(job, &call->entry, err) < 0)
 		return -1;
 	call->entry.operation = NULL;
 	return 0;
 }
 
-/* If this fails, hearing from the lane finds out why. */
-static void send_exec(const struct call *call, struct job *job, const struct variables *variables)
+void jobs_send(struct job *job, Exec exec, const struct variables *variables, bool framed)
 {
-	Exec exec = *call->request->exec;
 	InitRequest *request = INIT_REQUEST(EXEC, exec, &exec);
 
 	exec.variables = variables->list;
 	exec.n_variables = variables->count;
 	exec.timeout_ms = job->stored->timeout_ms;
 	request->command = job->command->id;
-	request->framed = exec.background || !call->request->descriptors;
+	request->framed = framed;
 	job->sending = true;
 	(void)!frame_send(job->lane.link, &request->base, NULL, deadline_in(SILENCE_MS));
 	job->sending = false;
@@ -295,14 +304,14 @@ int call_exec(struct call *call, struct error *err)
 		return -1;
 	if (check(call, err) < 0 || choose_variables(call, &variables, err) < 0)
 		return -1;
-	job = jobs_new(call->instance, describe(call));
+	job = jobs_draft(call->instance, exec, &call->entry, false);
 	if (!job)
 		return no_memory(err);
 	if (admit(call, job, err) < 0) {
 		jobs_free(job);
 		return -1;
 	}
-	send_exec(call, job, &variables);
+	jobs_send(job, *exec, &variables, exec->background || !call->request->descriptors);
 	result = accompany(call, job, err);
 	if (result < 0) {
 		jobs_signal(job, SIGKILL);

@@ -1,5 +1,6 @@
 #include "supervisor/daemon/instance.h"
 
+#include "supervisor/daemon/app.h"
 #include "supervisor/daemon/store.h"
 
 struct instance *instance_new(void)
@@ -119,6 +120,7 @@ Sandbox *instance_view(struct instance *instance)
 {
 	instance->view->busy = is_busy(instance);
 	instance->view->commands = instance->n_jobs;
+	instance->view->app_port = app_port(instance);
 	return instance->view;
 }
 

@@ -27,6 +27,23 @@ struct worker {
 	unsigned generation, users;
 };
 
+/* The latest run of the template's app. */
+struct app_run {
+	uint64_t command;
+	int64_t started_at;
+	uint32_t exit_code;
+	bool running, detached; /* The second: it ended well, and left processes. */
+};
+
+/* The connections to its ports. */
+struct ports {
+	LIST_HEAD(, port_call) calls;
+	unsigned n_calls;
+	struct waiters ended;
+	struct lock asking; /* Init, for sockets. */
+	LIST_HEAD(, port_tally) tallies;
+};
+
 struct instance {
 	StoredSandbox *stored;
 	Sandbox *view;		/* Part of that. Its spec and environment never change. */
@@ -56,11 +73,14 @@ struct instance {
 
 	LIST_HEAD(, job) jobs; /* Its commands, until their ends are stored. */
 	struct waiters job_ended;
-	unsigned n_jobs, n_foreground;
+	unsigned n_jobs, n_foreground, n_apps;
 	uint64_t last_command;
 	struct lane lanes[2]; /* With no command, oldest first. */
 	size_t n_lanes;
 	struct worker workers[2];
+
+	struct app_run app;
+	struct ports ports;
 };
 
 TAILQ_HEAD(instances, instance);

@@ -5,6 +5,7 @@
 #include "supervisor/daemon/jobs.h"
 
 #include "common/text.h"
+#include "supervisor/daemon/app.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/store.h"
 #include "supervisor/sandbox/exec.h"
@@ -33,6 +34,7 @@ struct job *jobs_new(struct instance *instance, StoredCommand *stored)
 	LIST_INSERT_HEAD(&instance->jobs, job, link);
 	instance->n_jobs++;
 	instance->n_foreground += !job->command->background;
+	instance->n_apps += job->command->app;
 	return job;
 }
 
@@ -42,6 +44,7 @@ static void vacate(struct job *job)
 
 	instance->n_jobs--;
 	instance->n_foreground -= !job->command->background;
+	instance->n_apps -= job->command->app;
 	instance->used_at = deadline_in(0);
 	fiber_wake(&instance->job_ended);
 	tender_notify(instance);
@@ -101,6 +104,7 @@ static void set_exit(struct job *job, const Exit *told)
 		exit->lifetime_ended = true;
 	}
 	job->command->exit = exit;
+	app_note(job);
 	vacate(job);
 }
 
@@ -352,6 +356,7 @@ int jobs_load(struct instance *instance, struct error *err)
 		if (!job)
 			return no_memory(err);
 		job->orphaned = job->started = true;
+		app_note(job);
 	}
 	return 0;
 }

@@ -87,6 +87,16 @@ int jobs_check_variables(char *const *given, size_t count, struct error *err) mu
 int jobs_variables(const struct instance *instance, char *const *given, size_t count,
 		   struct variables *ret, struct error *err) must_check;
 
+/* A job for `exec`, with the agent and user of `entry`. NULL for want of memory. */
+struct job *jobs_draft(struct instance *instance, const Exec *exec, const AuditRecord *entry,
+		       bool app) must_check;
+
+/* Gives it an id and a lane, and stores it with its record. Needs the lock, and a running sandbox. */
+int jobs_enrol(struct job *job, AuditRecord *entry, struct error *err) must_check;
+
+/* If this fails, hearing from the lane finds out why. */
+void jobs_send(struct job *job, Exec exec, const struct variables *variables, bool framed);
+
 /* history.c */
 
 /* Adds to the last answer what the network refused while the command ran. */

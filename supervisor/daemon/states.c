@@ -6,6 +6,7 @@
 #include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
+#include "supervisor/daemon/ports.h"
 #include "supervisor/daemon/store.h"
 
 #define ROOM_MS 3000
@@ -27,6 +28,10 @@ void states_note(struct instance *instance, Sandbox__State state)
 		free(view->attached[--view->n_attached]);
 	view->state = state;
 	instance->stored->started = started;
+	if (!started) {
+		instance->stored->app_started = false;
+		ports_end(instance);
+	}
 	if (*view->tenant && instance_save(instance, &err) < 0)
 		text_say("sandbox %s: %s", view->id, err.message);
 	tender_notify(instance);
@@ -77,6 +82,7 @@ static void end_commands(struct instance *instance)
 {
 	struct error ignored;
 
+	ports_end(instance);
 	jobs_kill_all(instance);
 	if (instance->frozen && instance->n_jobs > 0)
 		(void)!states_freeze(instance, false, 0, &ignored);

@@ -2,6 +2,7 @@
 #include "supervisor/daemon/instance.h"
 
 #include "common/text.h"
+#include "supervisor/daemon/app.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/jobs.h"
@@ -80,7 +81,7 @@ static int64_t keys_due(const struct instance *instance)
 
 static int64_t idling_due(const struct instance *instance)
 {
-	if (instance->view->state != RUNNING || instance->users > 0 || instance->n_jobs > 0)
+	if (instance->view->state != RUNNING || instance->users > 0 || instance->n_jobs > instance->n_apps)
 		return NO_DEADLINE;
 	return instance->used_at + (int64_t)instance->view->spec->idle_timeout_ms;
 }
@@ -121,13 +122,19 @@ static int64_t measuring_due(const struct instance *instance)
 	return instance->sandbox.init >= 0 ? instance->measured_at + MEASURE_MS : NO_DEADLINE;
 }
 
+/* For one that came from a warm pool, or whose last daemon died as it started it. */
+static int64_t app_due(const struct instance *instance)
+{
+	return app_is_owed(instance) ? 0 : NO_DEADLINE;
+}
+
 static const struct chore {
 	int64_t (*due)(const struct instance *instance);
 	int (*run)(struct instance *instance, struct error *err);
 } chores[] = {
 	{ removal_due, remove_it },	{ expiry_due, expire }, { tidying_due, tidy },
 	{ idling_due, stop_idle },	{ trimming_due, trim }, { measuring_due, usage_update },
-	{ keys_due, credentials_send },
+	{ keys_due, credentials_send }, { app_due, app_start },
 };
 
 static int64_t next_due(const struct instance *instance)

@@ -40,7 +40,7 @@ static void add_row(struct table *table, const void *item)
 	else
 		table_cell(table, "%" PRIu32 " (%s)", end->exit_code, exec_reason(end));
 	table_time(table, command->started_ns);
-	table_cell(table, "%s", command->agent);
+	table_cell(table, "%s", command->app ? "(app)" : command->agent);
 	table_words(table, command->argv, command->n_argv);
 }
 

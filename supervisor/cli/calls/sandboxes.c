@@ -121,6 +121,11 @@ static int describe(const Sandbox *sandbox, struct error *err)
 	describe_words(&table, "variables", sandbox->variables, sandbox->n_variables);
 	describe_words(&table, "mounts", sandbox->mounts, sandbox->n_mounts);
 	describe_words(&table, "skills", sandbox->skills, sandbox->n_skills);
+	if (sandbox->app_port) {
+		table_cell(&table, "app");
+		table_cell(&table, "port %u", sandbox->app_port);
+		table_end_row(&table);
+	}
 	describe_storage(&table, sandbox);
 	describe_time(&table, "created", sandbox->created_ns);
 	describe_time(&table, "expires", sandbox->expires_ns);
