@@ -1,0 +1,1 @@
+$(BUILD)/cubby-gateway: $(call objects,supervisor/bridge.c)

@@ -1,0 +1,28 @@
+/* One request to a port's origin. */
+#pragma once
+
+#include "supervisor/gateway/ports/reply.h"
+#include "supervisor/gateway/site.h"
+
+#define MAX_SECRET 256
+#define TOKEN_PREFIX "cubby_"
+
+struct visit {
+	struct exchange *exchange;
+	const char *origin, *sandbox;
+	unsigned port;
+	bool secure, websocket;
+	char link[MAX_SECRET]; /* If it came by one, the exchange's token. */
+};
+
+/*
+ * In admit.c. Checks where the request comes from, and chooses the exchange's token. Returns 1 if
+ * it has replied already, with the cookie for a link.
+ */
+int visit_admit(struct visit *visit, struct dialogue *dialogue, struct error *err) must_check;
+
+/* In heads.c. The request's head as the app is to see it, in memory from malloc(). */
+char *visit_request_head(const struct visit *visit, size_t *ret_size, struct error *err) must_check;
+
+/* Adds to the exchange what the client may see of the reply's headers. */
+void visit_pass_headers(const struct visit *visit, const struct app_reply *reply);
