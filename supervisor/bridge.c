@@ -81,7 +81,8 @@ static void give_out(struct flow *flow)
 /* Even while nothing is wanted of a socket, its reset must be seen. */
 static struct pollfd watch(const struct flow *out_of, const struct flow *into)
 {
-	short events = (short)((wants_input(out_of) ? POLLIN : 0) | (has_output(into) ? POLLOUT : 0));
+	short events =
+		(short)((wants_input(out_of) ? POLLIN : 0) | (has_output(into) ? POLLOUT : 0));
 
 	return (struct pollfd){ events || !out_of->hung_up ? out_of->from.socket : -1, events };
 }
@@ -121,9 +122,11 @@ static bool is_over(const struct flow *flow, const struct flow *back, bool half_
 
 int bridge_run(struct bridge_end one, struct bridge_end other, bool half_close)
 {
-	struct flow flows[] = { { one, other.socket, { -1, -1 } }, { other, one.socket, { -1, -1 } } };
+	struct flow flows[] = { { one, other.socket, { -1, -1 } },
+				{ other, one.socket, { -1, -1 } } };
 
-	if (fcntl(one.socket, F_SETFL, O_NONBLOCK) < 0 || fcntl(other.socket, F_SETFL, O_NONBLOCK) < 0)
+	if (fcntl(one.socket, F_SETFL, O_NONBLOCK) < 0 ||
+	    fcntl(other.socket, F_SETFL, O_NONBLOCK) < 0)
 		return -1;
 	while (!is_over(&flows[0], &flows[1], half_close) &&
 	       !is_over(&flows[1], &flows[0], half_close) && take_turn(flows))

@@ -11,7 +11,8 @@ struct bridge_end {
 
 /*
  * Copies both ways, and returns -1 if either connection broke. With `half_close` it passes on the
- * end of one direction and goes on with the other; without, that ends both. SIGPIPE must be ignored.
+ * end of one direction and goes on with the other; without, that ends both. SIGPIPE must be
+ * ignored.
  */
 int bridge_run(struct bridge_end one, struct bridge_end other, bool half_close);
 

@@ -119,7 +119,8 @@ int app_await(struct call *call, bool *awaited, struct error *err)
 
 	if (*awaited && !is_coming(run))
 		return fail(err, ERR_UNAVAILABLE,
-			    "the app of sandbox %s ended with status %" PRIu32 ", and does not listen "
+			    "the app of sandbox %s ended with status %" PRIu32
+			    ", and does not listen "
 			    "on port %" PRIu32 "; it is command %" PRIu64 ", so see `cubby logs %s "
 			    "%" PRIu64 "`",
 			    id, run->exit_code, app_port(call->instance), run->command, id,

@@ -91,7 +91,8 @@ int jobs_variables(const struct instance *instance, char *const *given, size_t c
 struct job *jobs_draft(struct instance *instance, const Exec *exec, const AuditRecord *entry,
 		       bool app) must_check;
 
-/* Gives it an id and a lane, and stores it with its record. Needs the lock, and a running sandbox. */
+/* Gives it an id and a lane, and stores it with its record. Needs the lock, and a running sandbox.
+ */
 int jobs_enrol(struct job *job, AuditRecord *entry, struct error *err) must_check;
 
 /* If this fails, hearing from the lane finds out why. */

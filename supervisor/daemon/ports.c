@@ -82,10 +82,11 @@ static int enter(struct call *call, struct port_call *held, struct error *err)
 	if (!instance || instance_require_live(instance, err) < 0)
 		return -1;
 	if (instance->view->state == STOPPED && !app_port(instance))
-		return fail(err, ERR_UNAVAILABLE,
-			    "sandbox %s is stopped, so nothing listens on port %u; start a server in "
-			    "the background first",
-			    instance->view->id, held->port);
+		return fail(
+			err, ERR_UNAVAILABLE,
+			"sandbox %s is stopped, so nothing listens on port %u; start a server in "
+			"the background first",
+			instance->view->id, held->port);
 	if (instance->ports.n_calls >= MAX_CALLS)
 		return fail(err, ERR_LIMIT_REACHED,
 			    "sandbox %s has %d connections to its ports; close some",
@@ -110,9 +111,10 @@ static int give_up(const struct port_call *held, int cause, struct error *err)
 	const char *id = instance->view->id;
 
 	if (cause == ETIMEDOUT)
-		return fail(err, ERR_UNAVAILABLE,
-			    "the server on port %u of sandbox %s takes no more connections; try again",
-			    held->port, id);
+		return fail(
+			err, ERR_UNAVAILABLE,
+			"the server on port %u of sandbox %s takes no more connections; try again",
+			held->port, id);
 	if (held->port != app_port(instance))
 		return fail(err, ERR_UNAVAILABLE,
 			    "nothing listens on port %u of sandbox %s; start a server there in the "
@@ -131,7 +133,8 @@ static int establish(struct call *call, struct port_call *held, struct error *er
 	struct instance *instance = call->instance;
 	bool awaited = false;
 
-	for (int64_t pause_ms = FIRST_PAUSE_MS;; pause_ms = MIN(pause_ms * 3 / 2, LONGEST_PAUSE_MS)) {
+	for (int64_t pause_ms = FIRST_PAUSE_MS;;
+	     pause_ms = MIN(pause_ms * 3 / 2, LONGEST_PAUSE_MS)) {
 		int cause;
 
 		held->socket = ports_dial(instance, held->port, pause_ms, &cause, err);

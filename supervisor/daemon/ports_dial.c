@@ -51,8 +51,9 @@ static int init_failed(const struct instance *instance, struct error *err)
 static int ask_init(const struct instance *instance, struct frame_fds *sockets, int64_t deadline,
 		    struct error *err)
 {
-	auto_close int link = message_open_socket(
-		instance->sandbox.init, &INIT_REQUEST(OPEN_SOCKETS, open_sockets, true)->base, NULL);
+	auto_close int link =
+		message_open_socket(instance->sandbox.init,
+				    &INIT_REQUEST(OPEN_SOCKETS, open_sockets, true)->base, NULL);
 	auto_message InitEvent *event = link < 0 ? NULL
 						 : frame_receive(link, &init_event__descriptor,
 								 MAX_INIT_EVENT, sockets, deadline);

@@ -81,7 +81,8 @@ static int64_t keys_due(const struct instance *instance)
 
 static int64_t idling_due(const struct instance *instance)
 {
-	if (instance->view->state != RUNNING || instance->users > 0 || instance->n_jobs > instance->n_apps)
+	if (instance->view->state != RUNNING || instance->users > 0 ||
+	    instance->n_jobs > instance->n_apps)
 		return NO_DEADLINE;
 	return instance->used_at + (int64_t)instance->view->spec->idle_timeout_ms;
 }

@@ -31,7 +31,8 @@ static int parse_ports(const char *text, uint16_t *ret_local, struct error *err)
 
 	if (!first || !value_port.parse(colon ? colon + 1 : text, &port) ||
 	    (!streq(first, "0") && !value_port.parse(first, &local)))
-		return misuse(err, "%s: write PORT or LOCAL:PORT, each %s", text, value_port.advice);
+		return misuse(err, "%s: write PORT or LOCAL:PORT, each %s", text,
+			      value_port.advice);
 	wanted.port = (uint32_t)port;
 	*ret_local = (uint16_t)local;
 	return 0;
@@ -48,7 +49,8 @@ static int listen_on(uint16_t port, struct error *err)
 	auto_close int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
-	/* Connections inherit these. After a half-close, only a probe shows that a client has gone. */
+	/* Connections inherit these. After a half-close, only a probe shows that a client has gone.
+	 */
 	set_option(listener, IPPROTO_TCP, TCP_NODELAY, 1);
 	set_option(listener, SOL_SOCKET, SO_KEEPALIVE, 1);
 	set_option(listener, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_S);
@@ -59,13 +61,14 @@ static int listen_on(uint16_t port, struct error *err)
 			    errno == EADDRINUSE ? ERR_IN_USE
 			    : errno == EACCES	? ERR_DENIED
 						: ERR_UNAVAILABLE,
-			    "cannot listen on 127.0.0.1:%u: %m; write 0:%u to take a free port", port,
-			    wanted.port);
+			    "cannot listen on 127.0.0.1:%u: %m; write 0:%u to take a free port",
+			    port, wanted.port);
 	printf("127.0.0.1:%u\n", ntohs(address.sin_port));
 	return cli_flush(err) < 0 ? -1 : take_fd(&listener);
 }
 
-/* Begins the call, and reads on to its descriptor or its end. A cubbyd that has gone is waited for. */
+/* Begins the call, and reads on to its descriptor or its end. A cubbyd that has gone is waited for.
+ */
 static int ask_any_daemon(struct dialogue *remote, const Call *call, struct error *err)
 {
 	int result = dialogue_start(remote, call, NULL, err);
@@ -154,7 +157,8 @@ static int serve(int listener, Call *inspect, struct error *err)
 	(void)pthread_attr_setstacksize(&attributes, STACK_SIZE);
 	do {
 		for (int64_t look = deadline_in(LOOK_MS); deadline_left_ms(look) > 0;)
-			if (poll(&(struct pollfd){ listener, POLLIN }, 1, deadline_left_ms(look)) > 0 &&
+			if (poll(&(struct pollfd){ listener, POLLIN }, 1, deadline_left_ms(look)) >
+				    0 &&
 			    !accept_one(listener, &attributes))
 				(void)poll(NULL, 0, FULL_MS);
 	} while (check_sandbox(inspect, err) == 0);

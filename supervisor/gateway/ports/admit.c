@@ -53,7 +53,8 @@ static int check_source(const struct visit *visit, struct error *err)
 {
 	const char *origin = exchange_header(visit->exchange, "Origin");
 
-	if ((origin && !streq(origin, visit->origin)) || (is_foreign(visit) && !is_navigation(visit)))
+	if ((origin && !streq(origin, visit->origin)) ||
+	    (is_foreign(visit) && !is_navigation(visit)))
 		return fail(err, ERR_DENIED, "pages of another origin may not call this port");
 	/* It would be handed each later link's URL, before the gateway was. */
 	if (exchange_header(visit->exchange, "Service-Worker"))

@@ -10,7 +10,7 @@
 
 /* They describe one connection, or how a body is framed on it. */
 static const char *const hop_by_hop[] = {
-	"connection", "keep-alive",	   "proxy-",  "te", "trailer",
+	"connection", "keep-alive",	   "proxy-",	     "te", "trailer",
 	"upgrade",    "transfer-encoding", "content-length", NULL,
 };
 
@@ -21,14 +21,28 @@ static const char *const not_to_app[] = {
 
 static const char *const not_to_client[] = {
 	/* They reach other origins, or outlast this one. */
-	"clear-site-data", "strict-transport-security", "alt-svc", "public-key-pins",
-	"public-key-pins-", "expect-ct", "nel", "set-cookie2", "set-login",
-	"sec-session-", "secure-session-",
+	"clear-site-data",
+	"strict-transport-security",
+	"alt-svc",
+	"public-key-pins",
+	"public-key-pins-",
+	"expect-ct",
+	"nel",
+	"set-cookie2",
+	"set-login",
+	"sec-session-",
+	"secure-session-",
 	/* They let other origins in. */
-	"access-control-", "timing-allow-origin", "cross-origin-resource-policy",
+	"access-control-",
+	"timing-allow-origin",
+	"cross-origin-resource-policy",
 	"origin-agent-cluster",
 	/* A proxy in front would take them as orders. */
-	"x-accel-", "x-sendfile", "x-sendfile2", "x-lighttpd-", NULL,
+	"x-accel-",
+	"x-sendfile",
+	"x-sendfile2",
+	"x-lighttpd-",
+	NULL,
 };
 
 bool fields_is_token(const char *text)

@@ -16,7 +16,8 @@ bool fields_is_token(const char *text);
 bool fields_is_value(const char *text);
 bool fields_is_target(const char *text);
 
-/* Gives the list's next item, without its spaces, and moves *rest past it. Empty ones are skipped. */
+/* Gives the list's next item, without its spaces, and moves *rest past it. Empty ones are skipped.
+ */
 bool fields_next(const char **rest, char separator, struct span *ret);
 
 /* Whether a list with commas, such as Connection's, has this item in any case. */

@@ -180,8 +180,8 @@ static void run_websocket(void *context, int client, const char *early, size_t e
 {
 	auto_free struct websocket *websocket = context;
 
-	if (client >= 0 &&
-	    bridge_run((struct bridge_end){ client, early, early_size }, websocket->app, false) == 0)
+	if (client >= 0 && bridge_run((struct bridge_end){ client, early, early_size },
+				      websocket->app, false) == 0)
 		bridge_finish(&websocket->dialogue);
 	close_owned(&websocket->app.socket);
 	backend_done(&websocket->dialogue);

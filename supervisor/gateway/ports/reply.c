@@ -147,10 +147,11 @@ static ssize_t parse(struct app_reply *reply, const char *data, size_t size, str
 	if (!reply->has_head)
 		reply->head_size += n;
 	if (size == 0 || reply->parser.http_errno == HPE_CB_header_field)
-		return fail(err, ERR_UNAVAILABLE,
-			    "the sandbox's server sent more than 32 KiB of headers, or more than %d; "
-			    "have it send fewer",
-			    REPLY_MAX_HEADERS);
+		return fail(
+			err, ERR_UNAVAILABLE,
+			"the sandbox's server sent more than 32 KiB of headers, or more than %d; "
+			"have it send fewer",
+			REPLY_MAX_HEADERS);
 	if (reply->parser.http_errno != HPE_OK && reply->parser.http_errno != HPE_PAUSED)
 		return fail(err, ERR_UNAVAILABLE,
 			    "the sandbox's server did not reply in proper HTTP/1; for another "
