@@ -89,6 +89,7 @@ struct job *jobs_draft(struct instance *instance, const Exec *exec, const AuditR
 	command.app = app;
 	stored.command = &command;
 	stored.uid = entry->uid;
+	stored.token = entry->token;
 	if (exec->timeout_ms <= spec->max_lifetime_ms) /* Otherwise expiry comes first. */
 		stored.timeout_ms = exec->timeout_ms;
 	if (!stored.timeout_ms && !exec->background)

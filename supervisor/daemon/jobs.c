@@ -244,6 +244,7 @@ static int store_end(const struct job *job, struct error *err)
 	entry.tenant = view->tenant;
 	entry.sandbox = view->id;
 	entry.uid = job->stored->uid;
+	entry.token = job->stored->token;
 	entry.agent = command->agent;
 	entry.operation = "exit";
 	entry.outcome = (char *)(*job->failure.message ? error_name(job->failure.code)

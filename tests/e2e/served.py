@@ -36,7 +36,8 @@ class Handler(socketserver.StreamRequestHandler):
         while line := self.rfile.readline().decode().strip():
             self.headers.append(line.split(": ", 1))
         path, _, query = self.line.split()[1].partition("?")
-        getattr(self, "at_" + path[1:], self.at_echo)(urllib.parse.unquote_to_bytes(query))
+        getattr(self, "at_" + path[1:], self.at_echo)(
+            urllib.parse.unquote_to_bytes(query).replace(b"<NUL>", b"\0"))
 
     def body(self):
         headers = dict(self.headers)

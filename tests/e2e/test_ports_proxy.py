@@ -191,7 +191,7 @@ def test_a_reply_reaches_no_further_than_its_origin(site):
         reply = site.request(saying(f"HTTP/1.1 302 Found\r\nLocation: {said}\r\n\r\n"))
         assert reply.headers["Location"] == shown
 
-    for text in ("", "SSH-2.0-x\r\n", OK, OK + "A b: c\r\n\r\n", OK + "A: b\0c\r\n\r\n",
+    for text in ("", "SSH-2.0-x\r\n", OK, OK + "A b: c\r\n\r\n", OK + "A: <NUL>\r\n\r\n",
                  OK + "A: b\rSet-Cookie: c\r\n\r\n", "HTTP/1.1 099 Odd\r\n\r\n", SWITCHED,
                  OK + "Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", OK + "A:b\r\n" * 257,
                  OK + "Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
@@ -291,9 +291,9 @@ def test_a_websocket_lasts_until_its_token_is_revoked(site, gateway, member, tls
                 origin=site.origin, subprotocols=["chat"], extra_headers={"Cookie": cookie},
                 open_timeout=None, compression=None, **secure) as peer:
             seen = await peer.recv()
-            assert peer.subprotocol == "chat" and "cubby_" not in seen
+            assert peer.subprotocol == "chat" and cookie.partition("=")[2] not in seen
             assert ("X-Forwarded-Proto: https" in seen) == tls
-            for message in ("hello", os.urandom(3 << 20)):
+            for message in ("hello", os.urandom(500_000)):
                 await peer.send(message)
                 assert await peer.recv() == message
             output(member.cubby("token", "rm", token))

@@ -3,9 +3,9 @@
 
 #include "supervisor/gateway/ports/reply.h"
 #include "supervisor/gateway/site.h"
+#include "supervisor/secret.h"
 
 #define MAX_SECRET 256
-#define TOKEN_PREFIX "cubby_"
 
 struct visit {
 	struct exchange *exchange;
