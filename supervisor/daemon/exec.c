@@ -5,6 +5,7 @@
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/store.h"
+#include "supervisor/daemon/tools.h"
 
 #include <signal.h>
 #include <sys/param.h>
@@ -254,6 +255,8 @@ static int hear_lane(struct call *call, struct job *job, bool readable, struct e
 		return 0;
 	if (!are_streams(&fds))
 		return fail(err, ERR_INTERNAL, "the sandbox's init sent a malformed event");
+	if (tools_withhold_input(call, &fds, err) < 0)
+		return -1;
 	if (event->event_case == INIT_EVENT__EVENT_OUTPUT) {
 		answer.output = event->output;
 	} else {

@@ -134,6 +134,23 @@ static int take_start(struct job *job, const Exec *exec, struct error *err)
 	return command_take_streams(command, exec, &job->remote.fds, err);
 }
 
+/* A command that needs approval gets no terminal, and the answer that says so has its streams. */
+static int await_start(struct job *job, Exec *exec, struct terminal *terminal, struct error *err)
+{
+	const Approval *approval;
+
+	if (dialogue_next(&job->remote, err) < 0)
+		return -1;
+	approval = job->remote.answer->approval;
+	if (!approval || !approval->exec)
+		return 0;
+	exec->input = approval->exec->input;
+	exec->output = approval->exec->output;
+	exec->error = approval->exec->error;
+	*terminal = (struct terminal){ .fd = -1 };
+	return dialogue_next(&job->remote, err);
+}
+
 /* First, so that a TERM given with -e wins. */
 static int add_terminal_name(struct job *job, Exec *exec, struct error *err)
 {
@@ -174,7 +191,7 @@ int cli_exec_in_foreground(const struct arguments *arguments, const Call *call, 
 	    dialogue_start(&job.remote, &sent, NULL, err) < 0 || signals_watch(&signals, err) < 0)
 		return -1;
 	job.remote.cancel.fd = signals.stopping;
-	if (dialogue_next(&job.remote, err) < 0)
+	if (await_start(&job, &exec, &terminal, err) < 0)
 		return (number = signals_next(signals.stopping)) ? 128 + number : -1;
 	job.remote.cancel.fd = -1;
 	job.command.sandbox_id = call->sandbox;
