@@ -81,7 +81,7 @@ static int ask_any_daemon(struct dialogue *remote, const Call *call, struct erro
 
 static int relay(int client)
 {
-	auto_dialogue struct dialogue remote = DIALOGUE_INIT(NULL);
+	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	auto_close int server = -1;
 	struct error err;
 
