@@ -86,10 +86,11 @@ def gather(pieces: Iterable[Output], end: Exit) -> Result:
 
 
 class Cubby:
-    """Acts for the caller's tenant. A daemon that is down gets `patience` seconds to return."""
+    """Acts as the user, or with a token. A daemon that is down is given `patience` seconds."""
 
-    def __init__(self, agent: str = "", path: str = SOCKET_PATH, patience: float = 30) -> None:
-        self.agent, self.path, self.patience = agent, path, patience
+    def __init__(self, agent: str = "", path: str = SOCKET_PATH, patience: float = 30,
+                 token: str = "") -> None:
+        self.agent, self.path, self.patience, self.token = agent, path, patience, token
 
     def connect(self) -> socket.socket:
         """Opens a connection, as soon as there is a daemon."""
@@ -114,7 +115,7 @@ class Cubby:
         """
         with self.connect() as connection, connection.makefile("rb") as stream:
             with contextlib.suppress(ConnectionError):
-                send(connection, Call(agent=self.agent, **fields))
+                send(connection, Call(agent=self.agent, token=self.token, **fields))
             # A thread, because answers may come, and must be read, while the upload goes on.
             sender = threading.Thread(target=source and upload, args=(connection, source))
             sender.start()
