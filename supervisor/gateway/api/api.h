@@ -221,6 +221,10 @@ struct api_link {
 	char id[80], url[ORIGIN_TEXT + 200];
 };
 
+/* Where a link that cubbyd has just made can be followed. */
+int api_link_url(const struct exchange *exchange, const Token *link, char *url, size_t size,
+		 struct error *err) must_check;
+
 /* For downloading this export of the call's sandbox. */
 int api_link_export(struct api_request *request, ExportCall *export, uint64_t lifetime_ms,
 		    struct api_link *ret, struct error *err) must_check;

@@ -50,23 +50,23 @@ static unsigned describe(struct exchange *exchange, const FileEntry *entry, stru
 	return 206;
 }
 
-static const FileEntry *stat_file(struct api_request *request, char *path, struct error *err)
+/* Not by `stat`: reading nothing is judged by the rules for reading, and fails as reading would. */
+static const FileEntry *measure(struct api_request *request, struct error *err)
 {
-	const FileEntry *entry;
+	FileGet get = *(FileGet *)request->own;
 
-	request->call = API_CALL(request->call.sandbox, STAT, stat, path);
+	get.offset = INT64_MAX;
+	request->call = API_CALL(request->call.sandbox, GET, get, &get);
 	if (api_ask(request, err) < 0)
 		return NULL;
-	entry = request->dialogue.answer->entry;
-	if (entry && entry->type == FILE_ENTRY__TYPE__FILE)
-		return entry;
-	error_set(err, ERR_INVALID_PATH, "that is not a regular file; name one");
-	return NULL;
+	if (!request->dialogue.answer->entry)
+		(void)dialogue_malformed(err);
+	return request->dialogue.answer->entry;
 }
 
 int api_serve_head(struct api_request *request, struct error *err)
 {
-	const FileEntry *entry = stat_file(request, request->options->path, err);
+	const FileEntry *entry = measure(request, err);
 	struct range range = wanted_range(request->exchange);
 	unsigned status;
 
@@ -109,7 +109,7 @@ int api_serve_get(struct api_request *request, struct error *err)
 	FileGet *get = request->own;
 
 	if (range.suffix) {
-		const FileEntry *entry = stat_file(request, get->path, err);
+		const FileEntry *entry = measure(request, err);
 
 		if (!entry)
 			return -1;

@@ -292,6 +292,7 @@ static void make_call(struct api_request *request)
 	const ProtobufCFieldDescriptor *field = operation_field(request->route);
 	HttpOptions *options = request->options;
 	Call *call = &request->call;
+	char *path = ".";
 
 	request->backend = request->exchange->backend;
 	if (*options->tenant)
@@ -301,9 +302,10 @@ static void make_call(struct api_request *request)
 	if (*options->sandbox)
 		call->sandbox = options->sandbox;
 	call->operation_case = request->route->operation;
+	if (*options->path) /* protobuf-c leaves out a oneof whose string is the default. */
+		path = options->path;
 	if (field && field->type == PROTOBUF_C_TYPE_STRING)
-		*(char **)((char *)call + field->offset) =
-			*options->id ? options->id : options->path;
+		*(char **)((char *)call + field->offset) = *options->id ? options->id : path;
 	else if (field)
 		*(void **)((char *)call + field->offset) = request->own;
 }

@@ -1,41 +1,48 @@
 /* Links: URLs that hold a token for one thing. */
 #include "supervisor/gateway/api/api.h"
 
-static const Token *make_link(struct api_request *request, LinkCall *wanted, struct api_link *ret,
-			      struct error *err)
+int api_link_url(const struct exchange *exchange, const Token *link, char *url, size_t size,
+		 struct error *err)
+{
+	char origin[ORIGIN_TEXT];
+
+	if (link->export)
+		(void)site_origin(exchange, origin);
+	else if (site_port_origin(exchange, link->sandbox, link->port, origin, err) < 0)
+		return -1;
+	(void)snprintf(url, size, "%s%s%s", origin,
+		       link->export ? "/v1/links/" : "/?cubby_link=", link->secret);
+	return 0;
+}
+
+static int make_link(struct api_request *request, LinkCall *wanted, struct api_link *ret,
+		     struct error *err)
 {
 	const Token *token;
 
 	request->call = API_CALL(request->call.sandbox, LINK, link, wanted);
 	if (api_ask(request, err) < 0)
-		return NULL;
+		return -1;
 	token = request->dialogue.answer->token;
 	if (!token)
-		return (void)dialogue_malformed(err), NULL;
+		return dialogue_malformed(err);
 	(void)snprintf(ret->id, sizeof ret->id, "%s", token->id);
 	link__init(&ret->link);
 	ret->link.id = ret->id;
 	ret->link.url = ret->url;
 	ret->link.expires_ns = token->expires_ns;
-	return token;
+	return api_link_url(request->exchange, token, ret->url, sizeof ret->url, err);
 }
 
 int api_link_export(struct api_request *request, ExportCall *export, uint64_t lifetime_ms,
 		    struct api_link *ret, struct error *err)
 {
 	LinkCall wanted = LINK_CALL__INIT;
-	char origin[ORIGIN_TEXT];
-	const Token *token;
 
 	wanted.lifetime_ms = lifetime_ms;
 	wanted.target_case = LINK_CALL__TARGET_EXPORT;
 	api_choose_format(wanted.export = export);
-	token = make_link(request, &wanted, ret, err);
-	if (!token)
-		return -1;
-	(void)snprintf(ret->url, sizeof ret->url, "%s/v1/links/%s",
-		       site_origin(request->exchange, origin), token->secret);
-	return 0;
+	return make_link(request, &wanted, ret, err);
 }
 
 int api_serve_archive_link(struct api_request *request, struct error *err)
@@ -50,14 +57,10 @@ int api_serve_archive_link(struct api_request *request, struct error *err)
 
 int api_serve_port_link(struct api_request *request, struct error *err)
 {
-	char origin[ORIGIN_TEXT];
 	struct api_link link;
-	const Token *token = make_link(request, request->own, &link, err);
 
-	if (!token ||
-	    site_port_origin(request->exchange, token->sandbox, token->port, origin, err) < 0)
+	if (make_link(request, request->own, &link, err) < 0)
 		return -1;
-	(void)snprintf(link.url, sizeof link.url, "%s/?cubby_link=%s", origin, token->secret);
 	return api_reply(request, &link.link.base, err);
 }
 

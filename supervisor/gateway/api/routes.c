@@ -109,7 +109,7 @@ const struct api_route api_routes[] = {
 	{ "GET", SANDBOX "/files", "getFile", "Read a file", OP(GET),
 	  "path", NULL, API_DOWNLOAD | API_RANGES, .serve = api_serve_get },
 	{ "HEAD", SANDBOX "/files", "headFile", "Give the headers that reading a file would",
-	  OP(STAT), "path", NULL, API_DOWNLOAD | API_RANGES, .serve = api_serve_head },
+	  OP(GET), "path", NULL, API_DOWNLOAD | API_RANGES, .serve = api_serve_head },
 	{ "DELETE", SANDBOX "/files", "removeFile", "Remove a file or a folder", OP(REMOVE),
 	  "path recursive" },
 	{ "GET", SANDBOX "/files/list", "listFiles", "List a folder, by name", OP(LIST_FILES),
