@@ -1,5 +1,7 @@
 #include "supervisor/bucket/sign.h"
 
+#include "common/hex.h"
+
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <stdio.h>
@@ -10,8 +12,7 @@
 
 static const char *in_hex(const uint8_t digest[DIGEST], char text[2 * DIGEST + 1])
 {
-	for (size_t i = 0; i < DIGEST; i++)
-		(void)sprintf(text + 2 * i, "%02x", digest[i]);
+	hex_format(text, digest, DIGEST);
 	return text;
 }
 

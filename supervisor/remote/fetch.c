@@ -1,5 +1,6 @@
 #include "supervisor/remote/fetch.h"
 
+#include "common/hex.h"
 #include "policy/units.h"
 #include "proto/frame.h"
 #include "proto/remote.pb-c.h"
@@ -164,8 +165,7 @@ static int finish(struct hop *hop)
 
 	if (!EVP_DigestFinal(hop->digest, digest, &size))
 		return fail(hop->err, ERR_INTERNAL, "cannot hash the download");
-	for (size_t i = 0; i < size; i++)
-		(void)snprintf(hop->fetch->sha256 + 2 * i, 3, "%02x", digest[i]);
+	hex_format(hop->fetch->sha256, digest, size);
 	return 0;
 }
 
