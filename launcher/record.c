@@ -7,11 +7,10 @@
  *
  * The lock on RECORDS_DIR orders all reading, writing and probing of records.
  */
+#include "common/hex.h"
 #include "launcher/launcher.h"
 
-#include <inttypes.h>
 #include <sys/file.h>
-#include <sys/random.h>
 
 #define MAX_RECORD MIB
 #define MAX_READERS 16 /* For each tenant. */
@@ -85,10 +84,10 @@ static void start_clock(Record *record, const Spec *spec)
 
 char *record_draw_id(void)
 {
-	uint64_t random = 0;
+	char *id = must_allocate(malloc(ID_LENGTH + 1));
 
-	must(getrandom(&random, sizeof random, 0), "draw an id");
-	return must_format("%0*" PRIx64, ID_LENGTH, random);
+	must(hex_draw(id, ID_LENGTH), "draw an id");
+	return id;
 }
 
 static void describe(Record *record, const struct plan *plan)

@@ -1,18 +1,18 @@
 #include "supervisor/image/shelf.h"
 
 #include "common/fs.h"
+#include "common/hex.h"
 #include "common/paths.h"
 #include "policy/compiler/holdings.h"
 #include "proto/frame.h"
 #include "supervisor/image/catalog.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #define STAGED "image"
+#define NAME_DIGITS 16
 
 static int open_folder(const char *path, int *ret, struct error *err)
 {
@@ -58,11 +58,9 @@ int shelf_lock(const struct shelf *shelf, struct error *err)
 
 char *shelf_draw_name(struct arena *arena)
 {
-	uint64_t random;
+	char *name = arena_alloc(arena, NAME_DIGITS + 1);
 
-	if (getrandom(&random, sizeof random, 0) != sizeof random)
-		return NULL;
-	return arena_printf(arena, "%016" PRIx64, random);
+	return hex_draw(name, NAME_DIGITS) < 0 ? NULL : name;
 }
 
 int shelf_begin(const struct shelf *shelf, struct draft *draft, struct error *err)
