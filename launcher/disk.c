@@ -105,7 +105,7 @@ void disk_format(int image, const struct policy_file *file, uint64_t size, bool 
 }
 
 /* A file description of its own, with no share in the other's lock. */
-static int reopen(const struct sandbox *sandbox, int fd, int flags)
+int disk_reopen(const struct sandbox *sandbox, int fd, int flags)
 {
 	auto_free char *path = must_format("self/fd/%d", fd);
 
@@ -114,9 +114,9 @@ static int reopen(const struct sandbox *sandbox, int fd, int flags)
 
 static int reopen_direct(const struct sandbox *sandbox, int fd, int flags)
 {
-	int direct = reopen(sandbox, fd, flags | O_DIRECT);
+	int direct = disk_reopen(sandbox, fd, flags | O_DIRECT);
 
-	return must(direct < 0 && errno == EINVAL ? reopen(sandbox, fd, flags) : direct,
+	return must(direct < 0 && errno == EINVAL ? disk_reopen(sandbox, fd, flags) : direct,
 		    "open a disk to copy");
 }
 
@@ -250,7 +250,7 @@ void disk_close(struct volume *volume)
 /* Unmounts it, and waits until the kernel has finished with the image. */
 int disk_release(const struct sandbox *sandbox, struct volume *volume, int64_t patience_ms)
 {
-	int again = reopen(sandbox, volume->image, O_RDWR);
+	int again = disk_reopen(sandbox, volume->image, O_RDWR);
 
 	disk_close(volume);
 	volume->image = again;

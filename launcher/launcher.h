@@ -289,6 +289,7 @@ int mount_point(int dir, const char *path, mode_t type);
 void disk_reserve(struct sandbox *sandbox, int image, uint64_t size);
 void disk_shrink(int image, uint64_t size);
 void disk_format(int image, const struct policy_file *file, uint64_t size, bool journalled);
+int disk_reopen(const struct sandbox *sandbox, int fd, int flags) must_check;
 void disk_copy(const struct sandbox *sandbox, int source, int image, uint64_t size);
 int disk_lock(int image, int64_t patience_ms) must_check;
 void disk_mount(struct volume *volume, const char *mode);

@@ -70,8 +70,7 @@ int loan_grant(const struct sandbox *sandbox, Grant *grant, const struct frame_f
 	if (frame_write_file(file, &grant->base) < 0 || fchmod(file, 0) < 0 ||
 	    fchown(file, GRANT_OWNER, GRANT_OWNER) < 0)
 		must(-1, "make a grant");
-	return must(openat(sandbox->proc, must_format("self/fd/%d", file), O_PATH | O_CLOEXEC),
-		    "make a grant");
+	return must(disk_reopen(sandbox, file, O_PATH), "make a grant");
 }
 
 static const Grant *take_grant(const struct sandbox *sandbox, int held)
@@ -85,8 +84,7 @@ static const Grant *take_grant(const struct sandbox *sandbox, int held)
 	if (fstatfs(held, &filesystem) < 0 || filesystem.f_type != TMPFS_MAGIC ||
 	    fstat(held, &status) < 0 || status.st_uid != GRANT_OWNER || status.st_mode != S_IFREG)
 		return NULL;
-	file = must(openat(sandbox->proc, must_format("self/fd/%d", held), O_RDWR | O_CLOEXEC),
-		    "read a grant");
+	file = must(disk_reopen(sandbox, held, O_RDWR), "read a grant");
 	must(flock(file, LOCK_EX), "read a grant");
 	grant = frame_read_file(file, &grant__descriptor, MAX_FIRST_REQUEST);
 	must(ftruncate(file, 0), "use up a grant");
