@@ -1,9 +1,9 @@
 #include "supervisor/bucket/check.h"
 
 #include "common/clock.h"
+#include "supervisor/allowlist.h"
 #include "supervisor/bucket/client.h"
 #include "supervisor/bucket/s3fs.h"
-#include "supervisor/bucket/threads.h"
 
 #include <pthread.h>
 

@@ -1,9 +1,9 @@
 /* cubby-bucket; see proto/remote.proto. To mount, it stands between s3fs and the endpoint. */
 #include "proto/frame.h"
+#include "supervisor/allowlist.h"
 #include "supervisor/bucket/check.h"
 #include "supervisor/bucket/gateway.h"
 #include "supervisor/bucket/s3fs.h"
-#include "supervisor/bucket/threads.h"
 #include "supervisor/bucket/upstream.h"
 
 #include <netinet/in.h>

@@ -6,8 +6,8 @@
 #include "proto/frame.h"
 #include "proto/remote.pb-c.h"
 
+#include "supervisor/allowlist.h"
 #include "supervisor/bucket/request.h"
-#include "supervisor/bucket/threads.h"
 
 #include <fcntl.h>
 #include <net/if.h>
@@ -106,7 +106,6 @@ static const struct allowed_call allowed[] = {
 	{ SCMP_SYS(recvfrom) },
 
 	ALLOWED_THREADS,
-	{ SCMP_SYS(futex) },
 	{ SCMP_SYS(gettimeofday) },
 	{ SCMP_SYS(time) },
 };

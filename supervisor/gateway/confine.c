@@ -5,7 +5,7 @@
  */
 #include "supervisor/gateway/confine.h"
 
-#include "supervisor/bucket/threads.h"
+#include "supervisor/allowlist.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>

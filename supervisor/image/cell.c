@@ -30,15 +30,9 @@ static volatile sig_atomic_t interruption;
 static const struct allowed_call calls[] = {
 	{ SCMP_SYS(lseek) },
 	{ SCMP_SYS(sendmsg) },
-	{ SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD },
-	{ SCMP_SYS(futex) },
-	{ SCMP_SYS(rseq) },
+	ALLOWED_BARE_THREADS,
 	{ SCMP_SYS(getcpu) },
-	{ SCMP_SYS(sched_getaffinity) },
-	{ SCMP_SYS(set_robust_list) },
-	{ SCMP_SYS(rt_sigprocmask) },
-	{ SCMP_SYS(exit) },
-#define DECODING 10
+#define DECODING (3 + ARRAY_LEN(((struct allowed_call[]){ ALLOWED_BARE_THREADS })))
 	{ SCMP_SYS(openat2) },
 	{ SCMP_SYS(fstat) },
 	{ SCMP_SYS(newfstatat) },

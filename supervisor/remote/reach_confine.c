@@ -9,23 +9,8 @@
 #include <sys/syscall.h>
 
 static const struct allowed_call allowed[] = {
-	ALLOWED_SOCKET(AF_INET, SOCK_STREAM),
-	ALLOWED_SOCKET(AF_INET, SOCK_DGRAM),
-	ALLOWED_SOCKET(AF_INET6, SOCK_STREAM),
-	ALLOWED_SOCKET(AF_INET6, SOCK_DGRAM),
-	{ SCMP_SYS(connect) },
-	{ SCMP_SYS(getsockname) },
+	ALLOWED_CONNECTIONS,
 	{ SCMP_SYS(getpeername) },
-	{ SCMP_SYS(getsockopt) },
-	{ SCMP_SYS(setsockopt) },
-	{ SCMP_SYS(sendto) },
-	{ SCMP_SYS(recvfrom) },
-	{ SCMP_SYS(writev) },
-	{ SCMP_SYS(sendmsg) },
-	{ SCMP_SYS(recvmsg) },
-	{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_GETFL },
-	{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_SETFL },
-	{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_SETFD },
 
 	{ SCMP_SYS(futex) },
 	{ SCMP_SYS(getpid) },  /* OpenSSL looks for a fork before it gives random bytes. */
