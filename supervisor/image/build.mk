@@ -1,6 +1,6 @@
 IMAGE_LIBS := -larchive -lisal -lseccomp -lcap-ng -lgcrypt -ljansson -lnettle
-IMAGE_BORROWS := charset children content decoder digest entry filler input job reader relay tree \
-	zipname
+IMAGE_BORROWS := charset children content decoder descent digest entry filler input job reader \
+	relay tree zipname
 PROGRAMS += $(BUILD)/cubby-image
 ALL_LIBS += $(IMAGE_LIBS)
 

@@ -5,6 +5,7 @@
 #include "common/paths.h"
 #include "policy/compiler/holdings.h"
 #include "proto/frame.h"
+#include "supervisor/files/descent.h"
 #include "supervisor/image/catalog.h"
 
 #include <stdio.h>
@@ -121,13 +122,15 @@ int shelf_share(const struct shelf *shelf, struct draft *draft, struct error *er
 /* What is left, such as a download, goes now, so that it need never reach the disk. */
 static int store_layers(const struct shelf *shelf, const struct draft *draft)
 {
+	struct error ignored; /* The caller goes by errno. */
+
 	for (size_t i = draft->n_shared; i < draft->image.n_layers; i++) {
 		const char *name = draft->image.layers[i]->folder;
 
 		if (renameat2(draft->folder, name, shelf->layers, name, RENAME_NOREPLACE) < 0)
 			return -1;
 	}
-	return shelf_empty_folder(draft->folder);
+	return descent_empty(draft->folder, &ignored);
 }
 
 /* The draft's folder was opened before any layer was written, so its sync hears of every error. */

@@ -55,6 +55,3 @@ int shelf_remove(const struct shelf *shelf, const char *name, struct error *err)
 
 /* Removes all that nothing refers to. */
 int shelf_sweep(const struct shelf *shelf, struct error *err);
-
-/* By descriptor, through no link, and two levels at a time however deep it is. Sets errno. */
-int shelf_empty_folder(int top) must_check;

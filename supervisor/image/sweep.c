@@ -2,55 +2,10 @@
 #include "supervisor/image/shelf.h"
 
 #include "common/fs.h"
+#include "supervisor/files/descent.h"
 #include "supervisor/image/catalog.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/file.h>
-
-static int move_up(int dir, const char *name, int top, uint64_t *serial)
-{
-	char moved[24];
-	int result;
-
-	do {
-		(void)snprintf(moved, sizeof moved, "%" PRIx64, ++*serial);
-		result = renameat2(dir, name, top, moved, RENAME_NOREPLACE);
-	} while (result < 0 && errno == EEXIST);
-	return result;
-}
-
-/* Removes a folder of the top's. The folders in it move up, to have their turn later. */
-static int dissolve(int top, const char *name, uint64_t *serial)
-{
-	auto_close int dir = fs_open_beneath(top, name, O_PATH | O_DIRECTORY, 0);
-	auto_closedir DIR *list = dir < 0 ? NULL : fs_list(dir);
-	const struct dirent *found;
-
-	while (list && (found = fs_next(list)))
-		if (unlinkat(dir, found->d_name, 0) < 0 &&
-		    (errno != EISDIR || move_up(dir, found->d_name, top, serial) < 0))
-			return -1;
-	return errno ? -1 : unlinkat(top, name, AT_REMOVEDIR);
-}
-
-int shelf_empty_folder(int top)
-{
-	uint64_t serial = 0;
-
-	for (bool again = true; again;) {
-		auto_closedir DIR *list = fs_list(top);
-		const struct dirent *found;
-
-		for (again = false; list && (found = fs_next(list)); again = true)
-			if (unlinkat(top, found->d_name, 0) < 0 &&
-			    (errno != EISDIR || dissolve(top, found->d_name, &serial) < 0))
-				return -1;
-		if (errno)
-			return -1;
-	}
-	return 0;
-}
 
 static bool is_wanted(const struct edition *edition)
 {
@@ -78,8 +33,11 @@ static int remove_folders(int dir, const struct catalog *catalog, struct error *
 		if (catalog && has_layer(catalog, found->d_name))
 			continue;
 		fd = fs_open_beneath(dir, found->d_name, O_RDONLY | O_DIRECTORY, 0);
-		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 &&
-		    (shelf_empty_folder(fd) < 0 || unlinkat(dir, found->d_name, AT_REMOVEDIR) < 0))
+		if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
+			continue;
+		if (descent_empty(fd, err) < 0)
+			return -1;
+		if (unlinkat(dir, found->d_name, AT_REMOVEDIR) < 0)
 			break;
 	}
 	return errno ? fail(err, ERR_UNAVAILABLE, "%m") : 0;
