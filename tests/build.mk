@@ -34,10 +34,17 @@ $(DEBIAN_IMAGE):
 	@mv $@.new $@
 
 # The real programs, installed on a private host. PYTEST passes arguments on, such as -k NAME.
+# The tests mostly wait, so without it RIGS hosts take the files from one queue.
+RIGS ?= 4
+PYTHON := /usr/bin/python3 -B
+RUN_PYTEST := $(PYTHON) -m pytest -p no:cacheprovider -q -rfEs -m 'not guest'
+IN_MANY_RIGS = --dist loadfile --max-worker-restart 0 \
+	--tx '$(RIGS)*popen//python=tests/rigs/private-host $(PYTHON)'
+
 .PHONY: test-e2e
 test-e2e: all $(DEBIAN_IMAGE)
-	@BUILD=$(BUILD) tests/rigs/private-host /usr/bin/python3 -B -m pytest -p no:cacheprovider \
-		-q -rs -m 'not guest' $(or $(PYTEST),tests/e2e)
+	@BUILD=$(BUILD) $(if $(PYTEST),tests/rigs/private-host $(RUN_PYTEST) $(PYTEST), \
+		$(RUN_PYTEST) $(IN_MANY_RIGS) tests/e2e)
 
 # The same tests on Linux 6.1, with cgroup v2 and systemd, in an emulated guest.
 .PHONY: test-v2

@@ -22,7 +22,8 @@ from running import running  # noqa: E402
 
 
 def pytest_configure(config):
-    if "SCRATCH" not in os.environ:
+    only_hands_out = config.getoption("tx", None) and not hasattr(config, "workerinput")
+    if "SCRATCH" not in os.environ and not only_hands_out:
         raise pytest.UsageError("run the tests with `sudo make test-e2e`")
     config.addinivalue_line("markers", "guest: changes the whole machine; for `make test-v2` alone")
     os.umask(0o022)
