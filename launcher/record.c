@@ -104,6 +104,8 @@ static void describe(Record *record, const struct plan *plan)
 	record->retention_ms = plan->spec->retention_ms;
 	record->file_rules = plan->template->file_rules;
 	record->n_file_rules = plan->template->n_file_rules;
+	record->tools = plan->template->tools;
+	record->n_tools = plan->template->n_tools;
 	start_clock(record, plan->spec);
 }
 
