@@ -62,33 +62,33 @@ static int check_standing(const struct call *call, const char *tenant, struct er
 }
 
 /* For the call's sandbox if it has one. It never outlasts the call's own token. */
-static int make(struct call *call, Token *view, uint64_t lifetime_ms, struct error *err)
+static int make(struct call *call, const Token *wanted, uint64_t lifetime_ms, struct error *err)
 {
 	const int64_t latest_ns = call->token ? call->token->view->expires_ns : 0;
 	char id[TOKEN_ID_LENGTH + 1], secret[TOKEN_SECRET_TEXT] = TOKEN_PREFIX;
-	Token *shown;
+	Token view = *wanted, *shown;
 
-	view->tenant = call->entry.tenant;
-	view->sandbox = call->entry.sandbox;
-	if (check_standing(call, view->tenant, err) < 0 || check_room(view, err) < 0)
+	view.tenant = call->entry.tenant;
+	view.sandbox = call->entry.sandbox;
+	if (check_standing(call, view.tenant, err) < 0 || check_room(&view, err) < 0)
 		return -1;
 	if (hex_draw(id, TOKEN_ID_LENGTH) < 0 ||
 	    hex_draw(secret + strlen(TOKEN_PREFIX), TOKEN_DIGITS) < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot draw a secret: %m; try again");
-	view->id = id;
-	view->created_ns = clock_ns(CLOCK_REALTIME);
-	view->expires_ns = lifetime_ms ? view->created_ns + (int64_t)lifetime_ms * NS_PER_MS : 0;
-	if (latest_ns && (!view->expires_ns || view->expires_ns > latest_ns))
-		view->expires_ns = latest_ns;
-	view->secret = secret;
-	shown = call->answer.token = call_own(call, message_copy(&view->base));
+	view.id = id;
+	view.created_ns = clock_ns(CLOCK_REALTIME);
+	view.expires_ns = lifetime_ms ? view.created_ns + (int64_t)lifetime_ms * NS_PER_MS : 0;
+	if (latest_ns && (!view.expires_ns || view.expires_ns > latest_ns))
+		view.expires_ns = latest_ns;
+	view.secret = secret;
+	shown = call->answer.token = call_own(call, message_copy(&view.base));
 	if (!shown)
 		return no_memory(err);
-	view->secret = "";
+	view.secret = "";
 	call->entry.subject = shown->id;
 	if (call->token && !tokens_live(call->token))
 		return tokens_refuse(err);
-	return tokens_add(call, view, secret, err) ? store_flush(err) : -1;
+	return tokens_add(call, &view, secret, err) ? store_flush(err) : -1;
 }
 
 int call_add_token(struct call *call, struct error *err)

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import re
+import socket
 import sqlite3
 import subprocess
 import tarfile
@@ -15,7 +16,7 @@ import pytest
 import wire
 from box import Box, code_of, shell
 from daemon import DAEMON_STATE, Client, Refused, records
-from harness import eventually, output, refused
+from harness import PATIENCE, eventually, output, refused
 
 POLICY = """
 version: 1
@@ -24,11 +25,17 @@ environments: {{host: {{image: host}}}}
 templates:
   default: {{spec: small, environment: host, concurrency: parallel}}
   solid: {{spec: solid, environment: host}}
+  served:
+    spec: small
+    environment: host
+    app: {{port: 8080, command: [python3, -m, http.server, "8080"]}}
+    tools: [{{tool: exec, action: ask}}]
 tenants:
-  {name}: {{{who}, templates: [default, solid]}}
+  {name}: {{{who}, templates: [default, solid, served]}}
   other: {{users: [cubby-two], templates: [default]}}
 """
 ROLES = ["AGENT", "APPROVER", "ADMIN", "LINK"]
+ALLOWED = ["ok", "not_found", "invalid_argument"]
 NOBODY = "0123456789abcdef"
 
 # Every operation, by the roles that may ask for it. Those with a * are not for a confined token.
@@ -101,7 +108,7 @@ def test_every_role_against_every_operation(member):
         for role, sandbox, token in bearers:
             forbidden = role not in roles or bool(sandbox) and whole_tenant
             code = code_of(ask, token=token.secret, **call)
-            assert (code == "denied") == forbidden and code != "unauthenticated", (name, role, code)
+            assert code in (["denied"] if forbidden else ALLOWED), (name, role, sandbox)
         for purpose, link in links.items():
             expected = {purpose: "not_found", "whoami": "ok"}.get(name, "denied")
             assert code_of(ask, token=link.secret, **call) == expected, (name, purpose)
@@ -301,12 +308,37 @@ def test_a_link_does_its_own_thing_whatever_the_call_says(member):
     port = link(port=8080)
     shown = ask(token=port.secret, whoami={}).token
     assert (ROLES[shown.role], shown.sandbox, shown.port) == ("LINK", box.id, 8080)
+    assert code_of(ask, token=port.secret, descriptors=True, connect={}) == "unavailable"
+    assert box.records(operation="connect_port")[0].port == 8080
     assert code_of(ask, token=port.secret, descriptors=True, connect={"port": 8081}) == "denied"
     for wanted in ({}, {"port": 0}, {"port": 65536}, {"port": 1, "lifetime_ms": 86400001},
                    {"export": {"format": 99}}, {"export": {"excludes": ["x" * 5000]}}):
         assert code_of(link, **wanted) == "invalid_argument", wanted
     box.call(expire={})
     assert code_of(link, port=80) == "invalid_state" and code_of(link, export={}) == "ok"
+
+
+def test_revoking_ends_a_links_connection_and_a_wait_for_approval(member):
+    box, agent = Box(member, template="served"), mint(member)
+    link = box.call(token=agent.secret, link={"port": 0}).token
+    assert link.port == 8080
+    approver, elsewhere = (mint(member, "APPROVER", sandbox=one.id) for one in (box, Box(member)))
+    with Client() as client, box.begin(token=agent.secret, exec=shell("true")) as held:
+        approval = held.receive().approval
+        assert ids(ask(token=approver.secret, approvals={}).approvals) == {approval.id}
+        assert not ask(token=elsewhere.secret, approvals={}).approvals
+        assert code_of(ask, token=elsewhere.secret,
+                       decide={"id": approval.id, "allow": True}) == "not_found"
+        client.send(token=link.secret, descriptors=True, connect={})
+        client.receive()
+        with socket.socket(fileno=client.fds.pop()) as connection:
+            connection.settimeout(PATIENCE)
+            assert connection.getpeername()[1] == 8080
+            ask(remove_token=agent.id)
+            assert code_of(client.answers) == code_of(held.answers) == "unauthenticated"
+            with contextlib.suppress(ConnectionResetError):
+                assert connection.recv(1) == b""
+    assert not ask(approvals={}).approvals
 
 
 def test_a_sandbox_has_a_bounded_number_of_links(member):
@@ -332,6 +364,18 @@ def test_one_tenants_tokens_cannot_take_every_call(member, neighbour, many_descr
             ask(token=tokens[0].secret, whoami={})
         assert works(theirs)
     assert eventually(lambda: code_of(ask, token=tokens[0].secret, whoami={}) == "ok")
+
+
+def test_a_calls_memory_is_charged_to_its_tokens_tenant(member, neighbour):
+    box, mine, theirs = Box(member), mint(member), mint(neighbour)
+    heavy = {"audit": {"follow": True, "operation": "x" * 4000000}}
+    with contextlib.ExitStack() as stack:
+        def hold(token, **call):
+            client = stack.enter_context(Client())
+            client.send(token=token.secret, **heavy, **call)
+            return code_of(client.receive)
+        codes = [hold(mine, sandbox=box.id) for _ in range(68)]
+        assert codes == ["ok"] * 67 + ["limit_reached"] and hold(theirs) == "ok"
 
 
 def test_the_command_line_never_falls_back_to_the_users_rights(root, daemon):
