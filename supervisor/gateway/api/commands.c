@@ -114,6 +114,10 @@ static int feed(struct api_request *request, struct api_result *result, Protobuf
 
 		if (answered < 0 || (answered && hear(request, result, err) < 0))
 			return -1;
+		if (dialogue->answer->approval)
+			return fail(err, ERR_DENIED,
+				    "this command needs approval, and so can have no input; leave out "
+				    "`stdin`, and have it read a file");
 		started |= dialogue->answer->command != NULL;
 		if (answered)
 			continue;
