@@ -7,7 +7,7 @@ import struct
 import subprocess
 import sys
 import time
-from typing import Any, Callable, Iterator, List, Tuple
+from typing import Any, Callable, Iterator, List, Sequence, Tuple
 
 from timing import SCRATCH, apply_policy, schema
 
@@ -108,11 +108,11 @@ def stopwatch(action: Callable[..., object], *args: Any, **keywords: Any) -> flo
 
 
 @contextlib.contextmanager
-def running(warm: int = 0) -> Iterator[Client]:
+def running(warm: int = 0, options: Sequence[str] = ()) -> Iterator[Client]:
     """With `warm`, the templates warm-disk and warm-memory have pools of that size."""
     apply_policy(warm)
     with open(SCRATCH / "cubbyd.log", "a") as log, \
-            subprocess.Popen(["/usr/local/bin/cubbyd"], stderr=log) as daemon:
+            subprocess.Popen(["/usr/local/bin/cubbyd", *options], stderr=log) as daemon:
         try:
             while not os.path.exists(SOCKET) and daemon.poll() is None:
                 time.sleep(0.01)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import density
+import gateway
 import live
 import network
 import peers
@@ -15,8 +16,9 @@ import transfer
 from timing import CUBBY, SCRATCH, apply_policy
 
 PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
-         "build": transfer.run_build, "live": live.run, "images": storage.run_images,
-         "snapshots": storage.run_snapshots, "remote": remote.run, "density": density.run}
+         "build": transfer.run_build, "live": live.run, "gateway": gateway.run,
+         "images": storage.run_images, "snapshots": storage.run_snapshots, "remote": remote.run,
+         "density": density.run}
 
 
 def leave_overlays() -> None:

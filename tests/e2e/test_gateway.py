@@ -148,7 +148,8 @@ def test_tls(gateway, box):
 
 
 def test_requests_that_http_forbids(gateway, member):
-    start = f"POST /v1/sandboxes HTTP/1.1\r\n{HOST}Authorization: Bearer {gateway.token(member)}\r\n"
+    token = gateway.token(member)
+    start = f"POST /v1/sandboxes HTTP/1.1\r\n{HOST}Authorization: Bearer {token}\r\n"
     for rest in [HOST + "\r\n", "Authorization: Bearer x\r\n\r\n",
                  "Content-Length: 2\r\nContent-Length: 3\r\n\r\n{}",
                  "Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
