@@ -52,6 +52,7 @@ static int copy(const struct sandbox *sandbox, struct source *source,
 	int result = -1;
 
 	transfer.download = &download;
+	transfer.record = &entry;
 	progress_begin(source ? "Importing" : "Exporting");
 	if (worker >= 0 && source)
 		result = import(sandbox, source, &transfer, err);

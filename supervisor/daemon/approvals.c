@@ -146,6 +146,7 @@ static int record_question(struct hold *hold, struct error *err)
 	if (audit_intend(&ending, err) < 0)
 		return -1;
 	hold->intent = ending.intent;
+	entry.time_ns = hold->approval.asked_ns; /* Ahead of that intent. */
 	entry.operation = "ask";
 	entry.outcome = "ok";
 	audit_record(&entry);

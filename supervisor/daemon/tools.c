@@ -180,6 +180,15 @@ static const FilesRuling *consult_worker(struct call *call, const struct use *us
 /* A terminal is input too, whichever stream it is: a pager takes commands from it. */
 static void leave_without_input(Exec *exec)
 {
+	const bool had_terminal = exec->input == EXEC__STREAM__TERMINAL ||
+				  exec->output == EXEC__STREAM__TERMINAL ||
+				  exec->error == EXEC__STREAM__TERMINAL;
+
+	/* It only named the terminal, and would now clash with a TERM that the template fixes. */
+	if (had_terminal && exec->n_variables > 0 && starts_with(exec->variables[0], "TERM=")) {
+		free(exec->variables[0]);
+		memmove(exec->variables, exec->variables + 1, --exec->n_variables * sizeof(char *));
+	}
 	exec->open_input = false;
 	exec->input = exec->output = EXEC__STREAM__PIPE;
 	if (exec->error == EXEC__STREAM__TERMINAL)

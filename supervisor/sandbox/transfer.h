@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "proto/audit.pb-c.h"
 #include "proto/channel.pb-c.h"
 #include "supervisor/sandbox/download.h"
 
@@ -29,7 +30,8 @@ struct transfer {
 
 	struct download *download; /* For a URL, with its channel. */
 
-	uint64_t size; /* Set on success: the bytes of file content moved. */
+	uint64_t size;	     /* Set on success: the bytes of file content moved. */
+	AuditRecord *record; /* If not NULL, it is told of a tool rule that fails the transfer. */
 };
 
 /* A pipe that is wide enough for bulk data. */

@@ -1,6 +1,7 @@
 #include "supervisor/sandbox/transfer_exchange.h"
 
 #include "common/paths.h"
+#include "policy/tool_rules.h"
 #include "proto/frame.h"
 
 #include <fcntl.h>
@@ -10,7 +11,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#define MAX_REPLY (8 * KIB)
+#define MAX_REPLY (16 * KIB) /* A failure, with a ruling and its paths. */
 #define MAX_NOTICES 64
 #define FRAME_MS 10000 /* For the rest of a frame that has begun. */
 #define STOP_MS 2000
@@ -91,6 +92,12 @@ static void show_progress(struct session *session, uint64_t done, uint64_t total
 	transfer->progress(total > 0 && done > total ? total : done, total);
 }
 
+static void cite_rule(const FilesRuling *told, AuditRecord *record)
+{
+	if (told && record && told->rule <= MAX_TOOL_RULES && told->tool < TOOL_COUNT)
+		tool_rules_cite((struct ruling){ RULING_DENY, told->tool, told->rule }, record);
+}
+
 static int hear(struct session *session, struct peer *peer, struct error *err)
 {
 	const struct transfer *transfer = session->exchange->transfer;
@@ -117,6 +124,7 @@ static int hear(struct session *session, struct peer *peer, struct error *err)
 		close_owned(&peer->pipe);
 		return 0;
 	case FILES_REPLY__KIND_FAILURE:
+		cite_rule(reply->ruling, transfer->record);
 		return failure_to_error(reply->failure, err);
 	default:
 		break;

@@ -12,3 +12,9 @@ file_rules:
 concurrency: parallel
 mounts:
   - {folder: models, target: /models, writable: true}
+app: {port: 8080, command: [python3, app.py]}
+approval_timeout: 90s
+tools:
+  - {tool: write_file, match: {path: "config/**"}, action: ask}
+  - {tool: exec, match: {command: "git *", directory: "*"}, action: allow}
+  - {tool: "*", action: deny}
