@@ -78,7 +78,13 @@ bool rule_is_for_tool(const ToolRule *rule, enum tool tool)
 
 bool rule_wildcard_ok(const char *pattern)
 {
-	return strlen(pattern) <= TARGET_MAX_LENGTH && !strpbrk(pattern, "?[");
+	const size_t length = strlen(pattern);
+
+	/* With one of these, as pasted text may have, a rule would silently match nothing. */
+	if (strpbrk(pattern, "\t\r\n") || strstr(pattern, "\xc2\xa0") || strstr(pattern, "  ") ||
+	    (length > 0 && (pattern[0] == ' ' || pattern[length - 1] == ' ')))
+		return false;
+	return length <= TARGET_MAX_LENGTH && !strpbrk(pattern, "?[");
 }
 
 bool rule_tool_rule_ok(const ToolRule *rule)
@@ -88,7 +94,8 @@ bool rule_tool_rule_ok(const ToolRule *rule)
 	if (rule->action < TOOL_RULE__ACTION__ALLOW || rule->action > TOOL_RULE__ACTION__DENY ||
 	    (match && ((*match->path && !rule_pattern_ok(match->path)) ||
 		       !rule_wildcard_ok(match->command) || !rule_wildcard_ok(match->program) ||
-		       !rule_wildcard_ok(match->directory) || match->port > UINT16_MAX)))
+		       strchr(match->program, ' ') || !rule_wildcard_ok(match->directory) ||
+		       match->port > UINT16_MAX)))
 		return false;
 	for (enum tool tool = 0; tool < TOOL_COUNT; tool++)
 		if (rule_is_for_tool(rule, tool))

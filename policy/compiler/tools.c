@@ -33,6 +33,12 @@ static bool read_wildcard(struct reading *reading, const struct key *key, const 
 	       values_text.read(reading, key, node, value);
 }
 
+static bool read_program(struct reading *reading, const struct key *key, const struct node *node,
+			 union value *value)
+{
+	return !strchr(node->text, ' ') && read_wildcard(reading, key, node, value);
+}
+
 static bool parse_action(const char *text, uint64_t *ret)
 {
 	*ret = streq(text, "allow")  ? TOOL_RULE__ACTION__ALLOW
@@ -63,14 +69,18 @@ static void finish_rule(struct reading *reading, const struct node *node, void *
 static const struct type tool = { "the name of a tool, such as exec", .read = read_tool };
 static const struct type action = { "allow, deny or ask", parse_action };
 static const struct type wildcard = {
-	"text of up to 1024 bytes in which '*' stands for anything, with no '?' or '['",
+	"words with one plain space between them, in which '*' stands for anything, of up to 1024 bytes and with no '?' or '['",
 	.read = read_wildcard,
+};
+static const struct type program = {
+	"one word such as git (arguments go in 'command'), in which '*' stands for anything, with no '?' or '['",
+	.read = read_program,
 };
 
 static const struct key match_keys[] = {
 	{ "path", &values_pattern },
 	{ "command", &wildcard },
-	{ "program", &wildcard },
+	{ "program", &program },
 	{ "directory", &wildcard },
 	{ "port", &values_count, NULL, 1, UINT16_MAX },
 	{ NULL },

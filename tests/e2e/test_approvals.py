@@ -344,6 +344,15 @@ def test_snapshots_workspaces_and_creation(ruled, tools, member):
     assert Box(member, existing=process.communicate()[0].strip()).get("a") == b"text"
 
 
+def test_a_port_by_number_or_as_the_apps(ruled):
+    box = ruled("{tool: open_port, match: {port: 8080}, action: deny}, {tool: exec, action: deny}",
+                "app: {port: 8080, command: [touch, started]}")
+    for port in (8080, 0):
+        assert code_of(box.call, connect={"port": port}, descriptors=True) == "denied"
+    assert code_of(box.call, connect={"port": 8081}, descriptors=True) != "denied"
+    assert eventually(lambda: code_of(box.get, "started") == "ok")  # No rule binds the app.
+
+
 def test_a_transient_sandbox_can_always_be_ended(ruled, member):
     box = ruled("{tool: destroy_sandbox, action: deny}")
     assert code_of(box.call, destroy={}) == code_of(box.call, reset={}) == "denied"
