@@ -237,6 +237,8 @@ static bool might_hold(const char *pattern, const struct run *run, bool program_
 				   (run->exec->or_sh && fits(pattern, "sh", 2))
 			 : starts_as(pattern, run->text, false))
 		return true;
+	if (run->words && starts_as(pattern, run->words, program_only))
+		return true;
 	for (const char *part = run->parts; part < run->parts + run->parts_size;
 	     part += strlen(part) + 1)
 		if (might_start_as(pattern, part, program_only))
@@ -294,7 +296,7 @@ static void read_run(struct run *run, char *room, size_t size)
 		join(run->exec, words, SHELL_INNER_SPACE);
 		run->text = room;
 	}
-	run->words = plain ? words : NULL;
+	run->words = plain && !memchr(words, SHELL_INNER_SPACE, strcspn(words, " ")) ? words : NULL;
 	/* The quoted arguments of a plain command are only text, unless it is one that runs them.
 	 */
 	if (plain && !shell_leads_in(base_of(words), strcspn(base_of(words), " "))) {
