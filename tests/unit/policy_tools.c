@@ -243,6 +243,7 @@ static void bash_finds_the_same_words_in_what_is_plain(void **state)
 	}
 	assert_int_equal(fclose(to_bash) | fclose(words_out), 0);
 	assert_int_equal(setenv("SCRIPT", script, 1), 0);
+	/* NOLINTNEXTLINE(cert-env33-c): the shell is what it is compared with. */
 	bash = popen("bash -r -c \"$SCRIPT\" 2>&1", "r");
 	printed = arena_alloc(&arena, size + 2);
 	assert_int_equal(fread(printed, 1, size + 1, bash), size);
