@@ -121,10 +121,12 @@ int ports_dial(struct instance *instance, uint16_t port, int64_t wait_ms, int *r
 	*ret_cause = 0;
 	if (take_sockets(instance, &sockets, err) < 0)
 		return -1;
-	for (size_t i = 0; i < sockets.count && *ret_cause != ETIMEDOUT; i++) {
+	for (size_t i = 0; i < ARRAY_LEN(families) && i < sockets.count; i++) {
 		*ret_cause = connect_one(sockets.fd[i], families[i], port, wait_ms);
 		if (*ret_cause == 0)
 			return take_fd(&sockets.fd[i]);
+		if (*ret_cause == ETIMEDOUT)
+			break;
 	}
 	return -1;
 }

@@ -3,6 +3,7 @@
 #include "supervisor/cli/calls/forward_peer.h"
 #include "supervisor/cli/calls/remote.h"
 #include "supervisor/cli/values.h"
+#include "supervisor/gateway/backend.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -71,7 +72,9 @@ static int listen_on(uint16_t port, struct error *err)
  */
 static int ask_any_daemon(struct dialogue *remote, const Call *call, struct error *err)
 {
-	int result = dialogue_start(remote, call, NULL, err);
+	const struct backend caller = { call->token, "", "", { -1 } };
+	Call own = *call;
+	int result = backend_start(&caller, remote, &own, NULL, err);
 
 	while (result < 0 || dialogue_await_descriptor(remote, err) < 0)
 		if (!remote->gone || (result = dialogue_restart(remote, call, err)) < 0)
@@ -81,7 +84,7 @@ static int ask_any_daemon(struct dialogue *remote, const Call *call, struct erro
 
 static int relay(int client)
 {
-	auto_dialogue struct dialogue remote = REMOTE_INIT;
+	auto_backend struct dialogue remote = REMOTE_INIT;
 	auto_close int server = -1;
 	struct error err;
 
@@ -129,7 +132,7 @@ static bool accept_one(int listener, const pthread_attr_t *attributes)
 /* Looking does not keep the sandbox from idling. From here on, calls name it by its id. */
 static int check_sandbox(Call *inspect, struct error *err)
 {
-	auto_dialogue struct dialogue remote = DIALOGUE_INIT(NULL);
+	auto_backend struct dialogue remote = BACKEND_DIALOGUE;
 	const bool first = !connect_call.sandbox;
 	static char id[NAME_MAX_LENGTH + 1];
 	const Sandbox *sandbox;
