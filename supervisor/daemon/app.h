@@ -18,7 +18,7 @@ int app_start_sandbox(struct instance *instance, struct error *err) must_check;
 
 /*
  * For a call that finds nothing listening on the app's port. Starts the app again if it has ended,
- * and fails if the run that the call has waited for ends. *awaited is false at first.
+ * and fails if the run that the call has waited for ends. *awaited says whether it has.
  */
 int app_await(struct call *call, bool *awaited, struct error *err) must_check;
 

@@ -131,7 +131,7 @@ static int establish(struct call *call, struct port_call *held, struct error *er
 {
 	const int64_t deadline = deadline_in(APP_PATIENCE_MS);
 	struct instance *instance = call->instance;
-	bool awaited = false;
+	bool awaited = instance->app.running;
 
 	for (int64_t pause_ms = FIRST_PAUSE_MS;;
 	     pause_ms = MIN(pause_ms * 3 / 2, LONGEST_PAUSE_MS)) {

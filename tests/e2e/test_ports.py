@@ -140,7 +140,7 @@ def test_an_app_starts_once_with_each_start(limits, daemon, member):
         return box.sh("until [ -s /tmp/starts ]; do sleep 0.01; done; wc -l </tmp/starts").strip()
     assert starts() == "1"
     app, = apps(box)
-    assert app.background and box.logs(app.id).stdout == b"eu\n"
+    assert app.background and eventually(lambda: box.logs(app.id).stdout) == b"eu\n"
     assert "(app)" in output(member.cubby("ps", box.id))
     daemon.restart()
     assert starts() == "1" and [one.HasField("exit") for one in apps(box)] == [False]

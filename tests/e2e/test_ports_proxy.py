@@ -307,8 +307,8 @@ def test_curl_opens_an_app_by_its_link(limits, gateway, member):
     limits("storage: memory", "app: {port: 8080, command: [python3, -m, http.server, '8080']}")
     box = Box(member)
     box.put("docs/index.html", b"<p>hello")
-    site = Site(gateway, box, gateway.token(member), 8080)
-    assert output(member.host("curl", "-fsSL", "-c", "jar",
-                              f"{site.origin}/docs?cubby_link={site.link(port=0)}")) == "<p>hello"
+    link = gateway.request("POST", f"/v1/sandboxes/{box.id}/ports/8080/link", gateway.token(member))
+    url = link.json()["url"].replace("/?", "/docs?")
+    assert output(member.host("curl", "-fsSL", "-c", "jar", url)) == "<p>hello"
     assert b"GET /docs/ " in eventually(lambda: box.logs(1).stderr.partition(b"\n")[2])
     assert b"cubby_" not in box.logs(1).stderr
