@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import re
+import selectors
 import socket
 import sqlite3
 import subprocess
@@ -354,14 +355,16 @@ def test_a_sandbox_has_a_bounded_number_of_links(member):
 def test_one_tenants_tokens_cannot_take_every_call(member, neighbour, many_descriptors):
     box, theirs = Box(member), mint(neighbour)
     tokens = [mint(member), mint(member)]
+    command = box.start("sleep 1000")
     with contextlib.ExitStack() as stack:
-        for number in range(1024):  # On two users' connections, which have limits of their own.
+        answered = stack.enter_context(selectors.DefaultSelector())
+        for number in range(1025):  # On two users' connections, which have limits of their own.
             client = stack.enter_context(Client((member, neighbour)[number % 2]))
-            client.send(token=tokens[number % 2].secret, sandbox=box.id,
-                        audit={"follow": True, "after": 2**62})
-            client.receive()
+            client.send(token=tokens[number % 2].secret, sandbox=box.id, wait={"command": command})
+            answered.register(client.socket, selectors.EVENT_READ, client)
+        (key, _), = answered.select(PATIENCE)
         with pytest.raises(Refused, match="^limit_reached: .* calls under way"):
-            ask(token=tokens[0].secret, whoami={})
+            key.data.receive()
         assert works(theirs)
     assert eventually(lambda: code_of(ask, token=tokens[0].secret, whoami={}) == "ok")
 
