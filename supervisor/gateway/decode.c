@@ -25,10 +25,14 @@ static int out_of_memory(struct error *err)
 	return fail(err, ERR_UNAVAILABLE, "out of memory; try again");
 }
 
-/* jansson bounds neither its memory nor, usefully for a small stack, its depth. */
-static int check_bounds(const char *text, size_t size, struct error *err)
+struct extent {
+	size_t values;
+	long depth;
+};
+
+static struct extent extent_of(const char *text, size_t size)
 {
-	size_t values = 0;
+	struct extent extent = { 0 };
 	long depth = 0;
 
 	for (size_t i = 0; i < size; i++) {
@@ -36,23 +40,37 @@ static int check_bounds(const char *text, size_t size, struct error *err)
 			for (i++; i < size && text[i] != '"'; i++)
 				i += text[i] == '\\';
 		else if (text[i] == '[' || text[i] == '{')
-			depth++, values++;
+			depth++, extent.values++;
 		else if (text[i] == ']' || text[i] == '}')
 			depth--;
 		else if (text[i] == ',')
-			values++;
-		if (depth > DECODE_MAX_DEPTH)
-			return fail(err, ERR_INVALID_ARGUMENT,
-				    "the JSON is nested more than %d deep", DECODE_MAX_DEPTH);
-		if (values > DECODE_MAX_VALUES)
-			return fail(err, ERR_INVALID_ARGUMENT,
-				    "the JSON has more than %d values; send less at a time",
-				    DECODE_MAX_VALUES);
+			extent.values++;
+		extent.depth = MAX(extent.depth, depth);
 	}
+	return extent;
+}
+
+/* jansson bounds neither its memory nor, usefully for a small stack, its depth. */
+static int check_extent(struct extent extent, struct error *err)
+{
+	if (extent.depth > DECODE_MAX_DEPTH)
+		return fail(err, ERR_INVALID_ARGUMENT, "the JSON is nested more than %d deep",
+			    DECODE_MAX_DEPTH);
+	if (extent.values > DECODE_MAX_VALUES)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "the JSON has more than %d values; send less at a time",
+			    DECODE_MAX_VALUES);
 	return 0;
 }
 
 /* jansson reads a string into a buffer that doubles, and copies it; the message has one more. */
+size_t decode_memory(const char *text, size_t size)
+{
+	const size_t values = extent_of(text, size).values;
+
+	return 4 * size + MIN(values, DECODE_MAX_VALUES) * VALUE_COST;
+}
+
 size_t decode_cost(size_t size)
 {
 	return 4 * size + MIN(size / 2, DECODE_MAX_VALUES) * VALUE_COST;
@@ -67,7 +85,7 @@ json_t *decode_parse(const char *text, size_t size, struct error *err)
 
 	if (size >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0)
 		text += mark, size -= mark;
-	if (check_bounds(text, size, err) < 0)
+	if (check_extent(extent_of(text, size), err) < 0)
 		return NULL;
 	value = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL,
 			   &problem);

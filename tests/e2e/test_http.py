@@ -77,7 +77,7 @@ def hold_a_call(api, pool, box, token):
     return call, approval["id"]
 
 
-def test_another_tenant_finds_nothing(api, gateway, limits, neighbour):
+def test_another_tenant_finds_nothing(api, gateway, limits, neighbour, root):
     limits("disk: 64MiB", ASK)
     box = api.create(workspaces=[{"name": "mine", "target": "/kept"}], shared="ours")
     api("exec", box, body={"argv": ["true"], "background": True}).json(202)
@@ -110,6 +110,9 @@ def test_another_tenant_finds_nothing(api, gateway, limits, neighbour):
     api("createSandbox", body={"snapshot": snapshot}, token=theirs).refused(404, "not_found")
     assert api("getSandbox", "ours", token=theirs).status == 404
     assert api("getSandbox", box, tenant="cubby-one", token=theirs).status in (403, 404)
+    roots = gateway.token(root, "--role", "admin")
+    assert [[one["id"] for one in api.items("listSandboxes", tenant=tenant, token=roots)]
+            for tenant in ("cubby-one", "cubby-two")] == [[box], []]
     api("destroySandbox", box)
     api("removeSnapshot", snapshot)
     api("removeWorkspace", "mine")

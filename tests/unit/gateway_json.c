@@ -72,6 +72,16 @@ static void a_refusal_names_its_field(void **state)
 	}
 }
 
+static void a_long_string_is_not_charged_as_many_values(void **state)
+{
+	char text[8192] = "[\"";
+
+	(void)state;
+	memset(text + 2, ',', sizeof text - 2);
+	assert_in_range(decode_memory(text, sizeof text), 4 * sizeof text, 5 * sizeof text);
+	assert_true(decode_memory(text + 2, sizeof text - 2) > 256 * sizeof text);
+}
+
 /* A mix of whole characters, broken ones and those that need escapes. */
 static size_t make_text(char *text, size_t room)
 {
@@ -246,6 +256,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(what_is_written_can_be_read),
 		cmocka_unit_test(a_refusal_names_its_field),
+		cmocka_unit_test(a_long_string_is_not_charged_as_many_values),
 		cmocka_unit_test(output_does_not_depend_on_its_pieces),
 		cmocka_unit_test(pages_hold_each_item_once),
 		cmocka_unit_test(a_form_cut_anywhere_gives_no_partial_part),

@@ -82,8 +82,8 @@ struct api_request {
 
 	FILE *out; /* The reply, or the next events, in `text`. */
 	char *text;
-	size_t size;
-	unsigned status; /* If it is not the route's. */
+	size_t size, reserved; /* The second has been charged already. */
+	unsigned status;       /* If it is not the route's. */
 	bool events, begun;
 };
 

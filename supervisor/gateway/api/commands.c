@@ -2,6 +2,7 @@
 #include "supervisor/gateway/api/api.h"
 #include "supervisor/gateway/output.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <sys/param.h>
 
@@ -115,9 +116,10 @@ static int feed(struct api_request *request, struct api_result *result, Protobuf
 		if (answered < 0 || (answered && hear(request, result, err) < 0))
 			return -1;
 		if (dialogue->answer->approval)
-			return fail(err, ERR_DENIED,
-				    "this command needs approval, and so can have no input; leave out "
-				    "`stdin`, and have it read a file");
+			return fail(
+				err, ERR_DENIED,
+				"this command needs approval, and so can have no input; leave out "
+				"`stdin`, and have it read a file");
 		started |= dialogue->answer->command != NULL;
 		if (answered)
 			continue;
@@ -213,13 +215,28 @@ struct api_result *api_execute(struct api_request *request, const Exec *given, s
 	return follow(request, input, 0, err);
 }
 
-static void add_streams(struct api_request *request, struct api_result *result,
-			struct json_object *object)
+/* Escapes can make text six times as long, so the memory is asked for before it is written. */
+static int reserve(struct api_request *request, const struct output *stream, struct error *err)
+{
+	size_t size = stream->size;
+
+	for (size_t i = 0; i < stream->size; i++)
+		if (!isprint((unsigned char)stream->data[i]) || stream->data[i] == '"' ||
+		    stream->data[i] == '\\')
+			size += strlen("u0000");
+	request->reserved += size;
+	return exchange_charge(request->exchange, size, err);
+}
+
+static int add_streams(struct api_request *request, struct api_result *result,
+		       struct json_object *object, struct error *err)
 {
 	for (size_t i = 0; i < ARRAY_LEN(stream_names); i++) {
 		struct output *stream = &result->streams[i];
 
 		output_finish(stream, is_text(request));
+		if (is_text(request) && reserve(request, stream, err) < 0)
+			return -1;
 		json_add_key(object, stream_names[i]);
 		if (is_text(request))
 			output_print(object->out, stream);
@@ -227,6 +244,7 @@ static void add_streams(struct api_request *request, struct api_result *result,
 			json_print_bytes(object->out, stream->data, stream->size);
 		(void)fprintf(object->out, ", \"%s_cut\": %" PRIu64, stream_names[i], stream->cut);
 	}
+	return 0;
 }
 
 /* A stream may end in the middle of a character. */
@@ -265,8 +283,9 @@ int api_reply_result(struct api_request *request, struct api_result *result, Com
 	object = json_begin(request->out);
 	json_add_fields(&object, &end.base);
 	json_add_fields(&object, &answer->command->exit->base);
-	if (!request->events && request->route->operation != CALL__OPERATION_WAIT)
-		add_streams(request, result, &object);
+	if (!request->events && request->route->operation != CALL__OPERATION_WAIT &&
+	    add_streams(request, result, &object, err) < 0)
+		return -1;
 	json_end(&object);
 	return (request->events ? api_end_event : api_send)(request, err);
 }
@@ -307,7 +326,8 @@ static int reply_logs(struct api_request *request, struct api_result *result, st
 	position.next_offset = result->offset - held;
 	position.lost = result->lost;
 	json_add_fields(&object, &position.base);
-	add_streams(request, result, &object);
+	if (add_streams(request, result, &object, err) < 0)
+		return -1;
 	json_end(&object);
 	return api_send(request, err);
 }

@@ -161,7 +161,7 @@ static int read_json(struct api_request *request, const char *text, size_t size,
 
 	if (size == 0)
 		return 0;
-	if (exchange_charge(request->exchange, decode_cost(size), err) < 0 ||
+	if (exchange_charge(request->exchange, decode_memory(text, size), err) < 0 ||
 	    !(object = decode_parse(text, size, err)))
 		return -1;
 	if (!json_is_object(object))

@@ -2,6 +2,7 @@
 #include "supervisor/gateway/api/api.h"
 
 #include <ctype.h>
+#include <sys/param.h>
 
 #define KEEP_ALIVE_MS 15000
 #define MAX_NOTICES 8
@@ -166,7 +167,9 @@ int api_send(struct api_request *request, struct error *err)
 	char *text;
 
 	(void)fputc('\n', request->out);
-	if (flush(request, err) < 0 || exchange_charge(request->exchange, request->size, err) < 0)
+	if (flush(request, err) < 0 ||
+	    exchange_charge(request->exchange,
+			    request->size - MIN(request->size, request->reserved), err) < 0)
 		return -1;
 	(void)fclose(request->out);
 	text = request->text;

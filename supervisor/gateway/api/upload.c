@@ -133,6 +133,8 @@ int api_put(struct api_request *request, FilePut put, struct api_source source, 
 	put.data = (ProtobufCBinaryData){ 0, start };
 	if (!start)
 		return api_no_memory(err);
+	if (known && exchange_charge(request->exchange, room, err) < 0)
+		return -1;
 	if (!large && read_start(source, &put.data, room, &rest, err) < 0)
 		return -1;
 	put.more = large || rest.size > 0;
