@@ -53,9 +53,23 @@ static int open_by_channel(struct dialogue *dialogue, struct error *err)
 	return result < 0 ? fail(err, ERR_UNAVAILABLE, "cannot reach cubbyd (%m); try again") : 0;
 }
 
+/* After these failures cubbyd may be about to hang up. */
+static bool takes_another_call(const struct dialogue *dialogue)
+{
+	enum error_code code;
+
+	if (dialogue->socket < 0 || !dialogue_ended(dialogue))
+		return false;
+	if (!dialogue->answer->failure)
+		return true;
+	code = error_from_name(dialogue->answer->failure->code);
+	return code != ERR_UNAUTHENTICATED && code != ERR_INVALID_ARGUMENT &&
+	       code != ERR_LIMIT_REACHED && code != ERR_UNAVAILABLE;
+}
+
 void backend_done(struct dialogue *dialogue)
 {
-	if (dialogue->socket >= 0 && dialogue_ended(dialogue) && !dialogue->binds) {
+	if (takes_another_call(dialogue) && !dialogue->binds) {
 		(void)pthread_mutex_lock(&spares_lock);
 		if (n_spares < MAX_SPARES)
 			spares[n_spares++] = take_fd(&dialogue->socket);
@@ -74,7 +88,7 @@ int backend_start(const struct backend *backend, struct dialogue *dialogue, Call
 	if (!*call->agent)
 		call->agent = (char *)backend->agent;
 	dialogue->cancel = backend->cancel;
-	if (dialogue->socket < 0 || !dialogue_ended(dialogue)) {
+	if (dialogue->binds ? !dialogue_ended(dialogue) : !takes_another_call(dialogue)) {
 		backend_done(dialogue);
 		dialogue->socket = take_spare();
 	}

@@ -184,7 +184,7 @@ int exchange_write_from(struct exchange *exchange, int source, struct error *err
 struct upgraded {
 	exchange_tunnel *run;
 	void *context;
-	struct MHD_UpgradeResponseHandle *handle;
+	struct MHD_UpgradeResponseHandle *handle; /* NULL if the socket is not the library's. */
 	int socket;
 	size_t early_size;
 	char early[];
@@ -195,41 +195,63 @@ static void *run_tunnel(void *context)
 	struct upgraded *upgraded = context;
 
 	upgraded->run(upgraded->context, upgraded->socket, upgraded->early, upgraded->early_size);
-	(void)MHD_upgrade_action(upgraded->handle, MHD_UPGRADE_ACTION_CLOSE);
+	if (upgraded->handle)
+		(void)MHD_upgrade_action(upgraded->handle, MHD_UPGRADE_ACTION_CLOSE);
+	else
+		(void)close(upgraded->socket);
 	free(upgraded);
 	return NULL;
 }
 
-/* Under TLS, the connection's own thread goes on to encrypt and decrypt. */
-static void on_upgrade(void *context, struct MHD_Connection *library, void *unused,
-		       const char *early, size_t early_size, int socket,
-		       struct MHD_UpgradeResponseHandle *handle)
+static void start_tunnel(struct passage *passage, struct MHD_UpgradeResponseHandle *handle,
+			 int socket, const char *early, size_t early_size)
 {
-	struct passage *passage = context;
 	struct upgraded *upgraded = malloc(sizeof *upgraded + early_size);
 	pthread_attr_t attributes;
 	pthread_t thread;
 
-	(void)library, (void)unused;
-	/* The library has just turned this off. */
-	(void)setsockopt(passage->connection->socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 },
-			 sizeof(int));
+	if (!upgraded)
+		return;
+	*upgraded = (struct upgraded){ passage->tunnel, passage->tunnel_context, handle, socket,
+				       early_size };
+	memcpy(upgraded->early, early, early_size);
 	(void)pthread_attr_init(&attributes);
 	(void)pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 	(void)pthread_attr_setstacksize(&attributes, TUNNEL_STACK_SIZE);
-	if (upgraded) {
-		*upgraded = (struct upgraded){ passage->tunnel, passage->tunnel_context, handle,
-					       socket, early_size };
-		memcpy(upgraded->early, early, early_size);
-		passage->upgraded = pthread_create(&thread, &attributes, run_tunnel, upgraded) == 0;
-	}
+	passage->upgraded = pthread_create(&thread, &attributes, run_tunnel, upgraded) == 0;
 	(void)pthread_attr_destroy(&attributes);
-	if (passage->upgraded) {
+	if (passage->upgraded)
 		passage->tunnel = NULL;
-		return;
+	else
+		free(upgraded);
+}
+
+/* Under TLS, the connection's own thread stays here to encrypt and decrypt. */
+static void on_upgrade(void *context, struct MHD_Connection *library, void *unused,
+		       const char *early, size_t early_size, int socket,
+		       struct MHD_UpgradeResponseHandle *handle)
+{
+	const union MHD_ConnectionInfo *tls =
+		MHD_get_connection_info(library, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+	struct passage *passage = context;
+	int ends[2];
+
+	(void)unused;
+	/* The library has just turned this off. */
+	(void)setsockopt(passage->connection->socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 },
+			 sizeof(int));
+	if (!tls) {
+		start_tunnel(passage, handle, socket, early, early_size);
+	} else if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
+		start_tunnel(passage, NULL, ends[0], early, early_size);
+		if (passage->upgraded)
+			exchange_pump_tls(tls->tls_session, passage->connection->socket, ends[1]);
+		else
+			(void)close(ends[0]);
+		(void)close(ends[1]);
 	}
-	free(upgraded);
-	(void)MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
+	if (tls || !passage->upgraded)
+		(void)MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
 }
 
 int exchange_upgrade(struct exchange *exchange, exchange_tunnel *run, void *context)

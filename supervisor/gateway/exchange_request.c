@@ -154,9 +154,13 @@ int exchange_authenticate(struct exchange *exchange, struct error *err)
 
 	call.operation_case = CALL__OPERATION_WHOAMI;
 	call.whoami = &nothing;
-	if (!passage_of(exchange)->authenticated &&
-	    backend_ask(&exchange->backend, &dialogue, &call, err) < 0)
+	if (passage_of(exchange)->authenticated)
+		return 0;
+	if (backend_ask(&exchange->backend, &dialogue, &call, err) < 0)
 		return -1;
+	if (!dialogue.answer->token || dialogue.answer->token->role == TOKEN__ROLE__LINK)
+		return fail(err, ERR_UNAUTHENTICATED,
+			    "this needs a token, and not a link's secret");
 	passage_of(exchange)->authenticated = true;
 	return 0;
 }

@@ -67,7 +67,7 @@ ssize_t server_fill(void *context, uint64_t position, char *room, size_t size)
 	resume(passage);
 	if (position + passage->filled == passage->reply_size)
 		finish(passage);
-	if (passage->failed)
+	if (passage->failed || (!passage->filled && passage->reply_size != EXCHANGE_UNKNOWN_SIZE))
 		return MHD_CONTENT_READER_END_WITH_ERROR;
 	return passage->filled > 0 ? (ssize_t)passage->filled : MHD_CONTENT_READER_END_OF_STREAM;
 }

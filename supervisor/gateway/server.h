@@ -59,3 +59,6 @@ ssize_t server_fill(void *context, uint64_t position, char *room, size_t size);
 /* In exchange_request.c. Fills in the first part, and refuses what HTTP does not allow. */
 int exchange_open(struct passage *passage, struct error *err) must_check;
 void exchange_close(struct passage *passage);
+
+/* In exchange_tls.c. Copies between a session's socket and a plain one, until either ends. */
+void exchange_pump_tls(void *session, int secure, int plain);

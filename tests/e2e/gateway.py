@@ -71,7 +71,7 @@ class Gateway(Daemon):
         connection.sock = self.socket()
         return connection
 
-    def request(self, method, path, token=None, body=None, headers=None, **query):
+    def request(self, method, path, /, token=None, body=None, headers=None, **query):
         """On a connection of its own. A dictionary is sent as JSON, and an iterator in chunks."""
         headers = {**({"Authorization": f"Bearer {token}"} if token else {}), **(headers or {})}
         if isinstance(body, dict):
