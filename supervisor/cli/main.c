@@ -13,6 +13,7 @@ static const struct {
 	const char *name, *path, *summary;
 } programs[] = {
 	{ "image", IMAGE_PATH, "Import, list or remove root filesystems" },
+	{ "mcp", LIBEXEC_DIR "/cubby-mcp", "Serve sandboxes to a model, by MCP" },
 	{ "policy", COMPILER_PATH, "Check or apply the admin's policy" },
 };
 
