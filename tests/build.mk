@@ -57,18 +57,21 @@ CHECKED_DIRS := $(SOURCE_DIRS) tests fuzz
 C_FILES = $(shell find $(CHECKED_DIRS) -name '*.[ch]')
 SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh' .ci docs packaging tests)
 TIDIED = $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+COMPILER_LOGS = $(addsuffix .log,$(call objects,$(filter %.c,$(C_FILES)) $(wildcard proto/*.proto)))
 
+# Huge pages save the analyser a quarter of its time.
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES)) $(GENERATED)
 	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- $(PREPROCESS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@GLIBC_TUNABLES=glibc.malloc.hugetlb=1 clang-tidy --quiet $< -- $(PREPROCESS) \
+		>$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 
 .PHONY: lint
-lint: $(TIDIED)
+lint: all $(TIDIED)
 	clang-format --dry-run --Werror $(C_FILES)
 	flake8 docs tests
 	shellcheck $(SCRIPTS)
-	@$(MAKE) -s BUILD=$(BUILD)/strict WERROR=-Werror all
+	@! grep -hs . $(COMPILER_LOGS) | grep . || { echo 'The compiler warned.' >&2; exit 1; }
 
 .PHONY: test
 test:

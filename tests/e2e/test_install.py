@@ -52,8 +52,8 @@ def test_uninstalling_leaves_policy_and_state(reinstall):
 
 
 def test_another_prefix_works_by_itself(member, scratch, reinstall):
-    shutil.copytree(TOP / BUILD, scratch / "build",
-                    ignore=shutil.ignore_patterns("fuzz", "sanitized", "strict", "tidy"))
+    for part in ("gen", "obj"):
+        shutil.copytree(TOP / BUILD / part, scratch / "build" / part)
     for depends in scratch.rglob("*.d"):
         depends.write_text(depends.read_text().replace(f"{BUILD}/", f"{scratch}/build/"))
     options = [f"PREFIX={scratch}/opt", f"BUILD={scratch}/build", "CFLAGS=-O0", "-j2"]
