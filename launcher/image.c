@@ -8,7 +8,6 @@
 
 #include <sys/xattr.h>
 
-#define IMAGE_VERSION 1
 #define MAX_IMAGE (2 * MIB)
 #define MAX_OPTIONS 4096 /* The kernel's. */
 #define BALLAST 4

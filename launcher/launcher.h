@@ -27,7 +27,6 @@
 #define MAX_FIRST_REQUEST MIB /* It may hold a template. */
 #define PATIENCE_MS 10000     /* For a peer to finish one message. */
 #define RELEASE_MS 60000      /* An unmount may have much to write. */
-#define ID_LENGTH 16
 
 #define RECORD_VERSION 1
 

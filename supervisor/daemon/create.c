@@ -11,8 +11,6 @@
 #include "supervisor/daemon/tools.h"
 #include "supervisor/sandbox/url.h"
 
-#define ID_LENGTH 16
-
 /* The creations under way, so that two with one agent, name or key make one sandbox. */
 struct claim {
 	const struct call *call;

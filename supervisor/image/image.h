@@ -7,7 +7,6 @@
 
 #include <elf.h>
 
-#define IMAGE_VERSION 1
 #define IMAGE_IDS 65536
 #define IMAGE_MAX_GIB                                                              \
 	128 /* Of a download, of an archive's content, and of all layers together. \
