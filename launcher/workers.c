@@ -30,6 +30,7 @@ struct worker {
 	bool charged; /* Its memory and CPU are the sandbox's. */
 	bool inside;  /* It has `uid` among the sandbox's ids. Otherwise it has the broker's. */
 	uid_t uid;
+	bool serves_bucket; /* It is charged in the buckets' cgroup, not the workload's. */
 };
 
 static _Noreturn void become_worker(const struct sandbox *sandbox, const struct lines *lines,
@@ -57,7 +58,7 @@ static int start(const struct sandbox *sandbox, const struct worker *worker, int
 		 struct error *err)
 {
 	const struct cgroups *cgroups = &sandbox->cgroups;
-	const int cgroup = worker->uid == BUCKET_ID ? cgroups->buckets : cgroups->entries.fd[0];
+	const int cgroup = worker->serves_bucket ? cgroups->buckets : cgroups->entries.fd[0];
 	bool born_there = worker->charged && cgroups->v2;
 	auto_lines struct lines lines = NO_LINES;
 	pid_t pid;
@@ -283,7 +284,9 @@ int workers_start_fetch(struct sandbox *sandbox, struct error *err)
 /* It must have one of the sandbox's ids to write to its disk, but no workload can name it. */
 int workers_start_bucket(const struct sandbox *sandbox, int *ret_pidfd)
 {
-	const struct worker worker = { BUCKET_PATH, "mount", BUCKET_CAPS, true, true, BUCKET_ID };
+	const struct worker worker = { BUCKET_PATH,	     "mount",	     BUCKET_CAPS,
+				       .charged = true,	     .inside = true, .uid = BUCKET_ID,
+				       .serves_bucket = true };
 	struct error err;
 	int channel;
 
