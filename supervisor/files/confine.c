@@ -21,10 +21,6 @@
 
 #define FILE_CAPS (CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER))
 
-#define NAMESPACES                                                                     \
-	(CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | \
-	 CLONE_NEWPID | CLONE_NEWNET)
-
 /* openat is missing on purpose: our own code uses openat2, so no library can open a planted file.
  */
 static const struct allowed_call allowed[] = {
@@ -51,15 +47,9 @@ static const struct allowed_call allowed[] = {
 	{ SCMP_SYS(fchown) },
 	{ SCMP_SYS(utimensat) },
 
-	{ SCMP_SYS(clone), 0, CLONE_THREAD | NAMESPACES, CLONE_THREAD },
-	{ SCMP_SYS(futex) },
-	{ SCMP_SYS(rseq) },
+	ALLOWED_BARE_THREADS,
 	{ SCMP_SYS(getcpu) },
-	{ SCMP_SYS(sched_getaffinity) },
 	{ SCMP_SYS(sched_setaffinity) },
-	{ SCMP_SYS(set_robust_list) },
-	{ SCMP_SYS(rt_sigprocmask) },
-	{ SCMP_SYS(exit) },
 
 	{ SCMP_SYS(clock_nanosleep) },
 	{ SCMP_SYS(sysinfo) }, /* For qsort(). */

@@ -30,7 +30,6 @@ int gateway_confine(struct error *err)
 {
 	const struct allowed_call calls[] = {
 		ALLOWED_THREADS,
-		{ SCMP_SYS(futex) },
 		{ SCMP_SYS(eventfd2) },
 		{ SCMP_SYS(pipe2) },
 		{ SCMP_SYS(splice) },
