@@ -2,7 +2,7 @@
  */
 #include "supervisor/files/digest.h"
 
-#include <stdio.h>
+#include "common/hex.h"
 
 void file_digest_prepare(void)
 {
@@ -35,13 +35,9 @@ int file_digest_open_relay(struct file_digest *digest, struct error *err)
 
 int file_digest_finish(struct file_digest *digest, char text[DIGEST_TEXT], struct error *err)
 {
-	const uint8_t *sum;
-
 	if (digest->relay && relay_drain(digest->relay, err) < 0)
 		return -1;
-	sum = gcry_md_read(digest->state, GCRY_MD_SHA256);
-	for (size_t i = 0; i < DIGEST_TEXT / 2; i++)
-		(void)snprintf(text + 2 * i, 3, "%02x", sum[i]);
+	hex_format(text, gcry_md_read(digest->state, GCRY_MD_SHA256), DIGEST_TEXT / 2);
 	return 0;
 }
 
