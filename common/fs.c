@@ -1,5 +1,7 @@
 #include "common/fs.h"
 
+#include "common/hex.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -104,6 +106,16 @@ struct dirent *fs_next(DIR *dir)
 		entry = readdir(dir);
 	} while (entry && (streq(entry->d_name, ".") || streq(entry->d_name, "..")));
 	return entry;
+}
+
+int fs_draw_temporary(char name[FS_TEMPORARY_SIZE])
+{
+	char digits[17];
+
+	if (hex_draw(digits, sizeof digits - 1) < 0)
+		return -1;
+	(void)stpcpy(stpcpy(name, ".cubby-"), digits);
+	return 0;
 }
 
 int fs_fill_standard_streams(void)

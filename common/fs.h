@@ -29,5 +29,9 @@ DIR *fs_list(int fd) must_check;
 /* The next entry other than "." and "..". NULL with errno 0 is the end. */
 struct dirent *fs_next(DIR *dir) must_check;
 
+/* Draws a name for a file that is not yet whole, or not there to stay. */
+#define FS_TEMPORARY_SIZE sizeof ".cubby-0123456789abcdef"
+int fs_draw_temporary(char name[FS_TEMPORARY_SIZE]) must_check;
+
 /* Opens the null device as each of descriptors 0 to 2 that is closed. */
 int fs_fill_standard_streams(void) must_check;

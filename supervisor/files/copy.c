@@ -11,10 +11,8 @@
 #include "supervisor/files/likeness.h"
 #include "supervisor/files/relay.h"
 
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/random.h>
 
 #define FILES_PER_BLOCK 24 /* Each has two descriptors. */
 #define LARGE_FILE ((off_t)MIB)
@@ -26,7 +24,7 @@ struct copy {
 	int top; /* Of the destination. */
 	int dir; /* There, where the descent is in the source. */
 	int links;
-	char links_name[32];
+	char links_name[FS_TEMPORARY_SIZE];
 	size_t visited, large_files;
 
 	struct relay *relay; /* Its blocks hold likenesses. */
@@ -93,13 +91,10 @@ static int copy_file(struct copy *copy, struct likeness *file, struct error *err
 
 static int open_links(struct copy *copy)
 {
-	uint64_t random;
-
 	if (copy->links >= 0)
 		return 0;
-	if (getrandom(&random, sizeof random, 0) != sizeof random)
+	if (fs_draw_temporary(copy->links_name) < 0)
 		return -1;
-	(void)snprintf(copy->links_name, sizeof copy->links_name, ".cubby-%016" PRIx64, random);
 	if (mkdirat(copy->top, copy->links_name, 0700) == 0)
 		copy->links =
 			fs_open_beneath(copy->top, copy->links_name, O_RDONLY | O_DIRECTORY, 0);

@@ -5,11 +5,9 @@
 #include "supervisor/files/tree.h"
 #include "supervisor/files/writer.h"
 
-#include <inttypes.h>
 #include <search.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/random.h>
 
 #define CHANGED "it changed on the host while the sandbox ran"
 #define UNASKED "programs on the host would run or obey it unasked"
@@ -23,7 +21,7 @@ struct merge {
 	struct writer *skipped;
 	void *files;	 /* Of struct earlier_file: all that a hard link may name. */
 	void *disturbed; /* Of struct stat: host files whose ctime this merge itself has moved. */
-	char temporary[32];
+	char temporary[FS_TEMPORARY_SIZE];
 };
 
 struct earlier_file {
@@ -374,14 +372,12 @@ int merge_stream(struct job *job, int root, int fd, int skipped_fd, int64_t sinc
 	};
 	auto_free uint8_t *buffer = job->buffer = malloc(CONTENT_BUFFER);
 	struct reader *reader;
-	uint64_t random;
 	int more;
 
 	if (!buffer)
 		return fail(err, ERR_INTERNAL, "out of memory");
-	if (getrandom(&random, sizeof random, 0) != sizeof random)
+	if (fs_draw_temporary(merge.temporary) < 0)
 		return fail(err, ERR_INTERNAL, "cannot get random bytes: %m");
-	(void)snprintf(merge.temporary, sizeof merge.temporary, ".cubby-%016" PRIx64, random);
 	if (reader_open_stream(job, fd, &reader, err) < 0)
 		return -1;
 	do

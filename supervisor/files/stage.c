@@ -6,19 +6,15 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 
 #define FLUSH_EVERY (4 * MIB)
 
-static char prefix[24] = ".cubby-";
+static char prefix[FS_TEMPORARY_SIZE] = ".cubby-";
 
 int stage_prepare(struct error *err)
 {
-	uint64_t random;
-
-	if (getrandom(&random, sizeof random, 0) != sizeof random)
+	if (fs_draw_temporary(prefix) < 0)
 		return fail(err, ERR_INTERNAL, "cannot get random bytes: %m");
-	(void)snprintf(prefix, sizeof prefix, ".cubby-%016" PRIx64, random);
 	return 0;
 }
 

@@ -1,19 +1,9 @@
 #include "supervisor/sandbox/destination_draft.h"
 
+#include "common/fs.h"
+
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <sys/random.h>
-
-static int choose_temporary(struct draft *draft)
-{
-	uint64_t random;
-
-	if (getrandom(&random, sizeof random, 0) != sizeof random)
-		return -1;
-	(void)snprintf(draft->temporary, sizeof draft->temporary, ".cubby-%016" PRIx64, random);
-	return 0;
-}
 
 int draft_open(struct draft *draft, const char *path)
 {
@@ -24,7 +14,7 @@ int draft_open(struct draft *draft, const char *path)
 	if (draft->dir < 0)
 		return -1;
 	draft->fd = openat(draft->dir, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-	if (draft->fd < 0 && errno == EOPNOTSUPP && choose_temporary(draft) == 0)
+	if (draft->fd < 0 && errno == EOPNOTSUPP && fs_draw_temporary(draft->temporary) == 0)
 		draft->fd = openat(draft->dir, draft->temporary,
 				   O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 	return draft->fd < 0 ? -1 : 0;
@@ -48,7 +38,7 @@ int draft_publish(struct draft *draft, const char *path, bool replace)
 		if (link_unnamed(draft, name) == 0)
 			return 0;
 		/* A link cannot replace a file, so that takes a second name for an instant. */
-		if (errno != EEXIST || !replace || choose_temporary(draft) < 0 ||
+		if (errno != EEXIST || !replace || fs_draw_temporary(draft->temporary) < 0 ||
 		    link_unnamed(draft, draft->temporary) < 0)
 			return -1;
 	}
