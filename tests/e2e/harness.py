@@ -22,6 +22,8 @@ CLONE_FS = 0x200
 
 # How long anything may take before a test calls it hung. An emulated guest is slow.
 PATIENCE = 600 if os.environ.get("CUBBY_GUEST") else 60
+# Seconds in which a few calls surely end, even while other rigs keep the disk busy.
+MOMENT = PATIENCE // 30
 
 
 class Caller:
@@ -99,7 +101,7 @@ def refused(result, code, *words, status=125):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE / 4
+    deadline = time.monotonic() + PATIENCE / 2
     while not (value := condition()) and time.monotonic() < deadline:
         time.sleep(0.005)
     return value

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (STATE, Caller, audit, cgroups, children, eventually, leftovers, processes,
-                     status)
+from harness import (MOMENT, STATE, Caller, audit, cgroups, children, eventually, leftovers,
+                     processes, status)
 from wire import Launcher, frame, messages, receive
 
 DOORS = Path("/run/cubby-keepers")
@@ -517,9 +517,9 @@ def test_a_command_is_not_blamed_for_traffic_lost_before_it(host):
 
 
 def test_the_keeper_enforces_max_lifetime(host, limits):
-    limits("storage: memory, lifetime: 1s, max_lifetime: 1s")
+    limits(f"storage: memory, lifetime: {MOMENT}s, max_lifetime: {MOMENT}s")
     in_memory, warm = host.run(), host.warm()
-    limits("disk: 16MiB, lifetime: 1s, max_lifetime: 1s")
+    limits(f"disk: 16MiB, lifetime: {MOMENT}s, max_lifetime: {MOMENT}s")
     paused, abandoned, at_rest = host.run(), host.run(), host.hold()
     paused.do(freeze={"paused": True})
     abandoned.hang_up()

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import images
-from harness import STATE, eventually, output, refused
+from harness import MOMENT, STATE, eventually, output, refused
 from test_launcher_lasting import Keeper, await_no_keeper, cubbyd, granted, host  # noqa: F401
 from wire import frame, messages
 
@@ -169,7 +169,7 @@ def test_runs_take_turns_with_a_named_workspace(member):
 
 def test_a_kept_sandbox_shows_its_named_workspace_until_another_takes_it(
         member, limits, storage):
-    limits(f"disk: 16MiB, storage: {storage}, retention: 3s")
+    limits(f"disk: 16MiB, storage: {storage}, retention: {2 * MOMENT}s")
     with Keeper(member) as launcher:
         output(member.sh("echo first >f", "--workspace", "w"))
         kept = granted(launcher.create(**USE_W)).sandbox.id

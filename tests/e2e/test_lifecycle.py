@@ -6,9 +6,8 @@ import time
 import pytest
 
 from box import Box, code_of, create, is_alive, shell
-from harness import PATIENCE, STATE, assert_nothing_left, eventually, output, refused, status
+from harness import MOMENT, STATE, assert_nothing_left, eventually, output, refused, status
 
-MOMENT = PATIENCE // 60  # Seconds in which a few calls surely end.
 COUNT = "i=0; while :; do i=$((i + 1)); echo $i >count.new; mv count.new count; sleep 0.01; done"
 
 TWO_SPECS = """

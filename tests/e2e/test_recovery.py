@@ -10,7 +10,7 @@ import pytest
 
 from box import Box, code_of, is_alive, kill, shell
 from daemon import DAEMON_STATE, Client
-from harness import PATIENCE, STATE, assert_nothing_left, cgroups, eventually, processes, read
+from harness import MOMENT, STATE, assert_nothing_left, cgroups, eventually, processes, read
 
 # It ends only once a file has been put, so only if it is running then.
 GATED = "echo before; until [ -e go ]; do sleep 0.01; done; echo after; exit 7"
@@ -157,7 +157,7 @@ def test_files_can_be_collected_after_the_database_is_lost(box, daemon, member, 
 
 
 def test_max_lifetime_holds_with_no_daemon(limits, daemon, member):
-    limits(f"disk: 16MiB, lifetime: {PATIENCE // 20}s, max_lifetime: {PATIENCE // 20}s")
+    limits(f"disk: 16MiB, lifetime: {2 * MOMENT}s, max_lifetime: {2 * MOMENT}s")
     box = Box(member)
     command = box.start("echo kept >kept; exec sleep 999")
     pid, = eventually(lambda: box.named("sleep"))
