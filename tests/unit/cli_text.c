@@ -76,7 +76,7 @@ static void every_kind_of_field_has_its_json(void **state)
 	command.background = true;
 	check_json(&command, "{\"id\": \"18446744073709551615\", "
 			     "\"argv\": [\"a\\u0022\\u000a\",\"\\ufffd\"], \"background\": true, "
-			     "\"agent\": \"\", \"started\": null, \"exit\": null}");
+			     "\"agent\": \"\", \"started\": null, \"exit\": null, \"app\": false}");
 	entry.type = FILE_ENTRY__TYPE__LINK;
 	entry.size = 5 * GIB;
 	entry.modified_ns = -1000000;
@@ -99,7 +99,7 @@ static void only_the_chosen_member_of_a_oneof_is_written(void **state)
 	call.operation_case = CALL__OPERATION_STAT;
 	call.stat = "f";
 	check_json(&call, "{\"tenant\": \"\", \"sandbox\": \"\", \"agent\": \"\", "
-			  "\"descriptors\": false, \"stat\": \"f\"}");
+			  "\"descriptors\": false, \"token\": \"\", \"stat\": \"f\"}");
 }
 
 int main(void)
