@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import random
 import urllib.parse
 import zipfile
@@ -146,6 +147,11 @@ def test_reading_and_writing(model, member):
     assert len(parts) == 3 and "".join(parts) == text
     assert model.use("read_file", path="d/long", length=6).texts[0] == "a€"
     assert model.use("read_file", path="d/long", offset=9 * MIB).texts[0] == ""
+
+    unescaped = json.dumps(model.prepare("write_file", path="f", content='é"\\/\b\f\r\n\t😀'),
+                           ensure_ascii=False)
+    model.ask(unescaped.encode() + b"\n")
+    assert box.get("f").decode() == 'é"\\/\b\f\r\n\t😀'
 
     data = b"\0" + random.Random(1).randbytes(5 * MIB)
     model.use("write_file", path="raw", content=encoded(data), encoding="base64")

@@ -76,7 +76,7 @@ int mcp_next(struct mcp_use *use, int64_t deadline, struct error *err)
 	result = dialogue_next(&use->dialogue, err);
 	answer = use->dialogue.answer;
 	request->authenticated = answer && (result == 0 || err->code != ERR_UNAUTHENTICATED);
-	if (result < 0)
+	if (result < 0 || !answer)
 		return -1;
 	*use->approval = '\0';
 	if (!answer->approval)

@@ -22,10 +22,9 @@ static const struct cli_command command = {
 		   "It acts as you, or as the token in $" TOKEN_VARIABLE ".\n",
 };
 
-struct task {
-	struct mcp_request request;
-	size_t size;
-};
+/* Threads take turns at the input. One that has read a call does it, so nothing is handed over. */
+static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER;
+static size_t threads = 1;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t ended = PTHREAD_COND_INITIALIZER;
@@ -54,21 +53,30 @@ static int notify(struct mcp_request *request, const char *text, struct error *e
 
 static const struct mcp_transport transport = { notify };
 
-static void answer(struct task *task)
+static _Noreturn void *serve_lines(void *blank);
+
+static bool add_thread(void *blank)
 {
-	mcp_answer(&task->request);
-	if (task->request.reply)
-		send_line(task->request.reply, task->request.reply_size);
-	mcp_request_done(&task->request);
-	free(task);
+	pthread_attr_t attributes;
+	pthread_t thread;
+	int failure;
+
+	(void)pthread_attr_init(&attributes);
+	(void)pthread_attr_setstacksize(&attributes, STACK_SIZE);
+	failure = pthread_create(&thread, &attributes, serve_lines, blank);
+	(void)pthread_attr_destroy(&attributes);
+	threads += !failure;
+	return !failure;
 }
 
-static bool enter(size_t size)
+/* Some thread is always left to read, since the next line may be a cancellation. */
+static bool enter(void *blank, size_t size)
 {
 	bool fits;
 
 	(void)pthread_mutex_lock(&lock);
-	fits = running < MAX_RUNNING && held + size <= MAX_HELD;
+	fits = running < MAX_RUNNING && held + size <= MAX_HELD &&
+	       (running + 1 < threads || add_thread(blank));
 	running += fits;
 	held += fits ? size : 0;
 	(void)pthread_mutex_unlock(&lock);
@@ -84,90 +92,75 @@ static void leave(size_t size)
 	(void)pthread_mutex_unlock(&lock);
 }
 
-static void *work(void *context)
-{
-	struct task *task = context;
-	const size_t size = task->size;
-
-	answer(task);
-	leave(size);
-	return NULL;
-}
-
-static bool start_thread(struct task *task)
-{
-	pthread_attr_t attributes;
-	pthread_t thread;
-	int failure;
-
-	if (!enter(task->size))
-		return false;
-	(void)pthread_attr_init(&attributes);
-	(void)pthread_attr_setstacksize(&attributes, STACK_SIZE);
-	(void)pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	failure = pthread_create(&thread, &attributes, work, task);
-	(void)pthread_attr_destroy(&attributes);
-	if (failure)
-		leave(task->size);
-	return !failure;
-}
-
-/* Nothing here waits for cubbyd or for room, since the next line may be a cancellation. */
-static void serve(const struct mcp_request *blank, const char *line, size_t size)
-{
-	struct task *task = malloc(sizeof *task);
-	struct mcp_request *request;
-
-	if (!task)
-		_exit(EXIT_FAILURE);
-	*task = (struct task){ *blank, size };
-	request = &task->request;
-	if (size > MCP_MAX_MESSAGE)
-		(void)mcp_refuse(request, MCP_INVALID_REQUEST,
-				 "a message is at most %" PRIu64 " MiB; write long files in parts",
-				 MCP_MAX_MESSAGE / MIB);
-	else
-		mcp_parse(request, line, size);
-	if (mcp_may_wait(request) && mcp_allow_cancel(request) == 0) {
-		if (start_thread(task))
-			return;
-		(void)mcp_refuse(
-			request, MCP_INTERNAL_ERROR,
-			"limit_reached: too many calls are under way; repeat this one when "
-			"some have returned");
-	}
-	answer(task);
-}
-
-/* Of a longer line only the start is kept. Only the pages that are used take memory. */
-static void serve_lines(const struct mcp_request *blank)
-{
-	static char line[MCP_MAX_MESSAGE + 2];
-
-	for (int letter = 0; letter != EOF;) {
-		size_t size = 0;
-
-		while ((letter = getchar_unlocked()) != EOF && letter != '\n')
-			if (size <= MCP_MAX_MESSAGE)
-				line[size++] = (char)letter;
-		line[size] = '\0';
-		if (strspn(line, " \t\r") < size)
-			serve(blank, line, size);
-	}
-}
-
-static void await_last_calls(void)
+static _Noreturn void end_of_input(void)
 {
 	const struct timespec until = { time(NULL) + LAST_CALLS_S };
 
 	(void)pthread_mutex_lock(&lock);
 	while (running > 0 && pthread_cond_timedwait(&ended, &lock, &until) == 0)
 		continue;
-	(void)pthread_mutex_unlock(&lock);
+	flockfile(stdout); /* No line is left half written. */
+	_exit(EXIT_SUCCESS);
+}
+
+/* Returns its size. Of too long a line only the start is kept. */
+static size_t read_request(struct mcp_request *request)
+{
+	static char line[MCP_MAX_MESSAGE + 2]; /* Only the pages that are used take memory. */
+	size_t size;
+
+	do {
+		if (feof(stdin) || ferror(stdin))
+			end_of_input();
+		size = 0;
+		for (int letter; (letter = getchar_unlocked()) != EOF && letter != '\n';)
+			if (size <= MCP_MAX_MESSAGE)
+				line[size++] = (char)letter;
+		line[size] = '\0';
+	} while (strspn(line, " \t\r") == size);
+	if (size > MCP_MAX_MESSAGE)
+		(void)mcp_refuse(request, MCP_INVALID_REQUEST,
+				 "a message is at most %" PRIu64 " MiB; write long files in parts",
+				 MCP_MAX_MESSAGE / MIB);
+	else
+		mcp_parse(request, line, size);
+	return size;
+}
+
+static void answer(struct mcp_request *request)
+{
+	mcp_answer(request);
+	if (request->reply)
+		send_line(request->reply, request->reply_size);
+	mcp_request_done(request);
+}
+
+static _Noreturn void *serve_lines(void *blank)
+{
+	(void)pthread_mutex_lock(&reading);
+	for (;;) {
+		struct mcp_request request = *(const struct mcp_request *)blank;
+		const size_t size = read_request(&request);
+
+		if (!mcp_may_wait(&request) || mcp_allow_cancel(&request) < 0) {
+			answer(&request);
+		} else if (enter(blank, size)) {
+			(void)pthread_mutex_unlock(&reading);
+			answer(&request);
+			leave(size);
+			(void)pthread_mutex_lock(&reading);
+		} else {
+			(void)mcp_refuse(&request, MCP_INTERNAL_ERROR,
+					 "limit_reached: too many calls are under way; repeat this "
+					 "one when some have returned");
+			answer(&request);
+		}
+	}
 }
 
 int main(int argc, char **argv)
 {
+	static char buffers[2][64 * KIB];
 	static struct mcp_pin pin = { .remembers = true, .lock = PTHREAD_MUTEX_INITIALIZER };
 	__attribute__((cleanup(arguments_done))) struct arguments arguments = { 0 };
 	struct mcp_request blank = { &transport, { .cancel.fd = -1 }, &pin, .scope = "" };
@@ -196,8 +189,7 @@ int main(int argc, char **argv)
 	}
 	(void)signal(SIGPIPE, SIG_IGN);
 	json_object_seed(0);
-	serve_lines(&blank);
-	await_last_calls();
-	flockfile(stdout); /* No line is left half written. */
-	_exit(EXIT_SUCCESS);
+	(void)setvbuf(stdin, buffers[0], _IOFBF, sizeof buffers[0]);
+	(void)setvbuf(stdout, buffers[1], _IOFBF, sizeof buffers[1]);
+	(void)serve_lines(&blank);
 }

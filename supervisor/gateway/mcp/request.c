@@ -3,6 +3,7 @@
 
 #include "common/paths.h"
 #include "supervisor/gateway/mcp/cancel.h"
+#include "supervisor/gateway/mcp/content.h"
 #include "supervisor/gateway/mcp/tools.h"
 
 #include <nettle/base64.h>
@@ -204,8 +205,8 @@ void mcp_parse(struct mcp_request *request, const char *text, size_t size)
 {
 	struct error err;
 
-	request->message = decode_parse(text, size, &err);
-	if (!request->message)
+	request->message = mcp_parse_content(text, size);
+	if (!request->message && !(request->message = decode_parse(text, size, &err)))
 		(void)mcp_refuse(request, MCP_PARSE_ERROR, "%s", err.message);
 	else if (read_envelope(request) == 0 && request->id &&
 		 (request->stateless = is_stateless(request)))
