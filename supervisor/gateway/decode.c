@@ -71,11 +71,6 @@ size_t decode_memory(const char *text, size_t size)
 	return 4 * size + MIN(values, DECODE_MAX_VALUES) * VALUE_COST;
 }
 
-size_t decode_cost(size_t size)
-{
-	return 4 * size + MIN(size / 2, DECODE_MAX_VALUES) * VALUE_COST;
-}
-
 json_t *decode_parse(const char *text, size_t size, struct error *err)
 {
 	const size_t mark = strlen(BYTE_ORDER_MARK);

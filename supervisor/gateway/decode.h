@@ -25,9 +25,6 @@ json_t *decode_parse(const char *text, size_t size, struct error *err) must_chec
 /* The most memory that parsing and decoding this text take, for exchange_charge(). */
 size_t decode_memory(const char *text, size_t size);
 
-/* The same, for any text of this size. */
-size_t decode_cost(size_t size);
-
 /* A new message, for auto_message, from an object. NULL stands for an empty one. */
 void *decode_message(const ProtobufCMessageDescriptor *type, json_t *value, struct error *err)
 	must_check;

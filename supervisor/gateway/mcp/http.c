@@ -115,7 +115,7 @@ static int read_message(struct post *post, struct error *err)
 	if (((!*exchange->backend.token || exchange->size > MAX_UNCHECKED) &&
 	     exchange_authenticate(exchange, err) < 0) ||
 	    !(body = exchange_read_all(exchange, MCP_MAX_MESSAGE, &size, err)) ||
-	    exchange_charge(exchange, decode_cost(size), err) < 0)
+	    exchange_charge(exchange, decode_memory(body, size), err) < 0)
 		return -1;
 	mcp_parse(&post->request, body, size);
 	return 0;
