@@ -2,7 +2,6 @@
  * Any message gets at most one line of JSON-RPC, whatever the sandbox's files and output hold. The
  * input's first line is the message. The rest is what cubbyd gives back: after a "!", as a failure.
  */
-#include "supervisor/gateway/mcp/content.h"
 #include "supervisor/gateway/mcp/request.h"
 
 #include <sys/socket.h>
@@ -89,15 +88,6 @@ static void check_reply(const struct mcp_request *request)
 	require(json_is_object(json_object_get(reply, request->error ? "error" : "result")));
 }
 
-static void compare_parsers(const char *text, size_t size)
-{
-	struct error err;
-	auto_json json_t *quick = mcp_parse_content(text, size);
-	auto_json json_t *plain = decode_parse(text, size, &err);
-
-	require(!quick || json_equal(quick, plain));
-}
-
 static void serve(const char *text, size_t size, const char *agent,
 		  const struct mcp_headers *headers)
 {
@@ -126,7 +116,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 				       (uint8_t *)newline + 1 };
 	name = strndup((const char *)given.data, given.len);
 	size = (size_t)(newline - data);
-	compare_parsers((const char *)data, size);
 	serve((const char *)data, size, "", NULL);
 	serve((const char *)data, size, "pinned", NULL);
 	serve((const char *)data, size, "",

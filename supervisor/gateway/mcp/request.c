@@ -3,7 +3,6 @@
 
 #include "common/paths.h"
 #include "supervisor/gateway/mcp/cancel.h"
-#include "supervisor/gateway/mcp/content.h"
 #include "supervisor/gateway/mcp/tools.h"
 
 #include <nettle/base64.h>
@@ -205,8 +204,8 @@ void mcp_parse(struct mcp_request *request, const char *text, size_t size)
 {
 	struct error err;
 
-	request->message = mcp_parse_content(text, size);
-	if (!request->message && !(request->message = decode_parse(text, size, &err)))
+	request->message = decode_parse(text, size, &err);
+	if (!request->message)
 		(void)mcp_refuse(request, MCP_PARSE_ERROR, "%s", err.message);
 	else if (read_envelope(request) == 0 && request->id &&
 		 (request->stateless = is_stateless(request)))
