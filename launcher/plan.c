@@ -149,6 +149,10 @@ void plan_sandbox(struct plan *plan, const Create *create, const struct frame_fd
 		die(ERR_INVALID_ARGUMENT, "at most %d folders and %d skills can be added",
 		    MAX_MOUNTS, MAX_SKILLS);
 	plan_choose_template(plan, create);
+	if (plan->template->n_tools > 0 && !create->knows_tools)
+		die(ERR_UNAVAILABLE,
+		    "the template has tool rules, which the running cubbyd or this "
+		    "cubby is too old to apply; as root, restart cubbyd");
 	for (size_t i = 0; i < plan->template->n_mounts; i++) {
 		const Mount *mount = plan->template->mounts[i];
 		const Folder *folder = referenced(policy_find(policy, host_folders, mount->folder));

@@ -141,6 +141,7 @@ int sandbox_create(struct sandbox *sandbox, const char *tenant, Create *create,
 {
 	Request request = REQUEST__INIT;
 
+	create->knows_tools = true;
 	request.operation_case = REQUEST__OPERATION_CREATE;
 	request.create = create;
 	return sandbox_launch(sandbox, tenant, &request, loans, NULL, err);
