@@ -232,8 +232,7 @@ static bool bucket_ok(const Bucket *bucket)
 	       !rule_bucket_prefix_fault(bucket->prefix);
 }
 
-/* The key whose value the compiler would not have accepted, or NULL. */
-static const char *malformed_key(const Template *template)
+const char *grants_malformed_key(const Template *template)
 {
 	for (size_t i = 0; i < template->n_file_rules; i++)
 		if (i == MAX_FILE_RULES || !rule_pattern_ok(template->file_rules[i]->path))
@@ -267,7 +266,7 @@ static const char *malformed_key(const Template *template)
 int grants_check_template(const Policy *policy, const struct grants *grants,
 			  const Template *template, struct error *err)
 {
-	const char *key = malformed_key(template);
+	const char *key = grants_malformed_key(template);
 	const Environment *environment;
 
 	if (!rule_name_ok(template->name))

@@ -31,6 +31,9 @@ void *grants_find(const Policy *policy, const struct grants *grants, enum grant_
 /* Whether the entry of the policy's that has this name is granted. */
 bool grants_include(const struct grants *grants, enum grant_kind kind, const char *name);
 
+/* The key whose value the compiler would not have accepted, or NULL. */
+const char *grants_malformed_key(const Template *template);
+
 /* For a tenant's own template, which no compiler has checked. */
 int grants_check_template(const Policy *policy, const struct grants *grants,
 			  const Template *template, struct error *err) must_check;

@@ -10,6 +10,16 @@
 
 #define ADOPTION_MS 3000 /* After this, calls are served while the slowest keepers catch up. */
 
+/* An earlier release stored, unchecked, any fields that it did not know. They meant nothing. */
+static void drop_unchecked(Template *template)
+{
+	if (!grants_malformed_key(template))
+		return;
+	frame_message_free(&template->app);
+	while (template->n_tools > 0)
+		frame_message_free(&template->tools[--template->n_tools]);
+}
+
 static int load_one(sqlite3_stmt *rows, struct error *err)
 {
 	auto_instance struct instance *instance = instance_new();
@@ -19,6 +29,8 @@ static int load_one(sqlite3_stmt *rows, struct error *err)
 	instance->stored = store_message(rows, 0, &stored_sandbox__descriptor);
 	if (!instance->stored || !instance->stored->view || !instance->stored->view->spec)
 		return fail(err, ERR_UNAVAILABLE, "the daemon's database is damaged");
+	if (instance->stored->own_template)
+		drop_unchecked(instance->stored->template_);
 	instance->view = instance->stored->view;
 	instance->unsure = true;
 	instance->abandoned = !instance->stored->acknowledged || instance->view->transient;

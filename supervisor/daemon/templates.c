@@ -9,11 +9,13 @@
 #define MAX_VARIABLES 1024	 /* Each command compares every name with every other. */
 #define MAX_TEMPLATES 1000
 
+/* An earlier release stored, unchecked, any fields that it did not know. */
 static bool is_sound(const void *message)
 {
 	const OwnTemplate *own = message;
 
-	return own->version == TEMPLATE_FORMAT && own->template_;
+	return own->version == TEMPLATE_FORMAT && own->template_ &&
+	       !grants_malformed_key(own->template_);
 }
 
 const struct shelf templates_shelf = { TEMPLATES_DIR, "template",   &own_template__descriptor,

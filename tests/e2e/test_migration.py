@@ -7,9 +7,10 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
-from box import Box
+from box import Box, code_of
 from daemon import CUBBYD, DAEMON_STATE, Client, records
 from harness import PATIENCE, output
+from wire import messages
 
 DATABASE = DAEMON_STATE / "cubby.db"
 
@@ -53,3 +54,25 @@ def test_format_1_is_migrated_and_a_newer_one_refused(limits, daemon, member, sc
     with open_database() as database:
         database.execute(f"PRAGMA user_version = {current}")
     assert newer.returncode == 1 and "a newer Cubby wrote" in newer.stderr
+
+
+def test_fields_that_an_earlier_release_stored_unchecked_are_not_used(limits, daemon, member):
+    limits("storage: memory")
+    with Client(member) as client:
+        client.call(add_template={"name": "own", "spec": "small", "environment": "host"})
+    box = Box(member, template="own")
+    box.sh("true")
+    daemon.kill(signal.SIGTERM)
+    unchecked = messages()["Template"](app={"port": 80},
+                                       tools=[{"tool": "*", "action": "DENY"}] * 129)
+    with open_database() as database:
+        packed, = database.execute("SELECT stored FROM sandboxes").fetchone()
+        stored = messages()["StoredSandbox"].FromString(packed)
+        stored.template.MergeFrom(unchecked)
+        database.execute("UPDATE sandboxes SET stored = ?", [stored.SerializeToString()])
+    (DAEMON_STATE / "templates" / member.name / "own").write_bytes(
+        messages()["OwnTemplate"](version=1, template=stored.template).SerializeToString())
+
+    daemon.start()
+    assert box.sh("echo alive") == "alive\n" and box.view().app_port == 0
+    assert code_of(Box, member, template="own") == "unavailable"

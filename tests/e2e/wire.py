@@ -17,7 +17,7 @@ def messages():
     packed = subprocess.check_output(["protoc", "--include_imports", "-o/dev/stdout",
                                       "proto/launcher.proto", "proto/init.proto",
                                       "proto/api.proto", "proto/image.proto",
-                                      "proto/egress.proto"], cwd=TOP)
+                                      "proto/egress.proto", "proto/state.proto"], cwd=TOP)
     return message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(packed).file)
 
 
