@@ -102,13 +102,15 @@ int approvals_check(struct hold *hold, struct error *err)
 {
 	struct call *call = hold->call;
 
-	if (check_sandbox(hold, err) < 0 || call_check_client(call, err) < 0 ||
-	    dispatch_choose_tenant(call, err) < 0)
+	if (check_sandbox(hold, err) < 0 || call_check_client(call, err) < 0)
 		return -1;
-	if (call->instance ? !registry_shows(call, call->instance)
-			   : !streq(call->grants->tenant, hold->tenant))
-		return fail(err, ERR_NOT_FOUND, "the sandbox is no longer yours");
-	return 0;
+	if (call->instance)
+		return dispatch_check_right(call, err);
+	if (dispatch_choose_tenant(call, err) < 0)
+		return -1;
+	return streq(call->grants->tenant, hold->tenant)
+		       ? 0
+		       : fail(err, ERR_DENIED, "your tenant has changed meanwhile; try again");
 }
 
 /* The asker */

@@ -154,6 +154,15 @@ int dispatch_choose_tenant(struct call *call, struct error *err)
 	return 0;
 }
 
+int dispatch_check_right(struct call *call, struct error *err)
+{
+	if (dispatch_choose_tenant(call, err) < 0)
+		return -1;
+	return registry_shows(call, call->instance)
+		       ? 0
+		       : fail(err, ERR_NOT_FOUND, "the sandbox is no longer yours");
+}
+
 bool dispatch_text_ok(const char *text, size_t max_size)
 {
 	size_t length = 1;

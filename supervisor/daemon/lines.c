@@ -136,16 +136,6 @@ int lines_check_alive(struct line *line, struct error *err)
 	return lost_worker(line, "stopped answering", err);
 }
 
-/* A watch may outlast its caller's right to the sandbox. */
-static int check_right(struct call *call, struct error *err)
-{
-	if (dispatch_choose_tenant(call, err) < 0)
-		return -1;
-	return registry_shows(call, call->instance)
-		       ? 0
-		       : fail(err, ERR_NOT_FOUND, "the sandbox is no longer yours");
-}
-
 static int pass_on(struct call *call, struct line *line, struct error *err)
 {
 	const FilesReply *reply = line->reply;
@@ -163,7 +153,8 @@ static int pass_on(struct call *call, struct line *line, struct error *err)
 	} else {
 		return 0;
 	}
-	if (answer.n_events > 0 && check_right(call, err) < 0)
+	/* A watch may outlast its caller's right to the sandbox. */
+	if (answer.n_events > 0 && dispatch_check_right(call, err) < 0)
 		return -1;
 	/* A client that does not read must not keep a sandbox frozen, and can do without these. */
 	if (answer.progress && poll(&(struct pollfd){ call->client->fd, POLLOUT }, 1, 0) <= 0)

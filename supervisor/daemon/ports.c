@@ -1,6 +1,7 @@
 /*
  * The call that connects to a sandbox's port. cubbyd keeps a copy of the socket, so that the
- * connection ends with the call whatever its holder does.
+ * connection ends with the call even if its holder keeps it. A holder that may call connect(), as
+ * the gateway may not, can still connect it anew: only privilege could prevent that.
  */
 #include "supervisor/daemon/ports.h"
 
@@ -157,18 +158,17 @@ static int hold(struct call *call, struct port_call *held, struct error *err)
 {
 	while (!held->ended) {
 		auto_received struct received received = { 0 };
-		const Chunk *chunk;
 
-		if (!fiber_wait(&call->instance->ports.ended,
-				&(struct pollfd){ call->client->fd, POLLIN }, 1,
-				deadline_in(RECHECK_MS))) {
-			if (dispatch_choose_tenant(call, err) < 0)
-				return -1;
-			continue;
+		if (fiber_wait(&call->instance->ports.ended,
+			       &(struct pollfd){ call->client->fd, POLLIN }, 1,
+			       deadline_in(RECHECK_MS))) {
+			const Chunk *chunk = call_receive(call, &received, err);
+
+			if (!chunk || chunk->end)
+				return chunk ? 0 : -1;
 		}
-		chunk = call_receive(call, &received, err);
-		if (!chunk || chunk->end)
-			return chunk ? 0 : -1;
+		if (!held->ended && dispatch_check_right(call, err) < 0)
+			return -1;
 	}
 	return stopped(held, err);
 }

@@ -12,7 +12,7 @@ import pytest
 import served
 from box import Box, code_of, kill
 from daemon import Refused
-from harness import PATIENCE, STATE, eventually, output, processes, refused
+from harness import PATIENCE, SHIPPED_POLICY, STATE, eventually, output, processes, refused
 
 SERVE = "app: {port: 8000, command: [python3, served.py, 127.0.0.1, '8000']}"
 SLEEP = "app: {port: 8000, command: [sh, -c, 'echo $REGION; echo >>/tmp/starts; exec sleep 999']}"
@@ -96,6 +96,21 @@ def test_a_connection_and_its_call_end_together(limits, daemon, member):
             with pytest.raises(OSError) as caught:
                 connected.recv(1)
             assert not isinstance(caught.value, TimeoutError)
+
+
+def test_a_connection_ends_when_its_caller_changes_tenant(policy, daemon, member):
+    def join(tenant):
+        tenants = {"one": "", "two": "", tenant: member.name}
+        policy(SHIPPED_POLICY.replace("tenants: local", "tenants:\n" + "".join(
+            f"  {name}: {{users: [{user}], templates: [default]}}\n"
+            for name, user in tenants.items())))
+    join("one")
+    box = Box(member)
+    served.start(box)
+    with connection(box) as (call, _):
+        join("two")
+        call.send(chunk={})
+        assert code_of(call.receive) == "not_found"
 
 
 def test_a_silent_init_holds_up_only_its_own_connections(limits, daemon, member):
