@@ -139,7 +139,7 @@ static bool wildcard_matches(const char *pattern, size_t pattern_length, const c
 		return false;
 	while (star) {
 		text += piece;
-		pattern = star + 1;
+		pattern = star + strspn(star, "*");
 		star = memchr(pattern, '*', (size_t)(pattern_end - pattern));
 		piece = (size_t)((star ? star : pattern_end) - pattern);
 		if (piece > (size_t)(end - text))

@@ -12,6 +12,8 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
+#define QUICK_TO_JUDGE (16 * KIB) /* A command's size, times the number of rules. */
+
 enum {
 	JUDGED = 1 << 0, /* By its tool, here. */
 	ENDS = 1 << 1,	 /* It ends the sandbox, or all that runs there. */
@@ -64,13 +66,43 @@ static uint32_t port_of(const struct call *call)
 	return call->request->connect->port ?: app ? app->port : 0;
 }
 
-/* Hanging up ends a transient sandbox anyway, and no tenant's template may keep one from root. */
+/*
+ * Hanging up ends a transient sandbox anyway, but a confined token cannot have made one. No
+ * tenant's template may keep a sandbox from root.
+ */
 static bool is_exempt(const struct call *call, const struct use *use)
 {
 	const Sandbox *view = call->instance->view;
 
-	return (use->flags & ENDS) &&
-	       (view->transient || (call->admin && !streq(view->tenant, call->grants->tenant)));
+	return (use->flags & ENDS) && ((view->transient && !*tokens_confinement(call)) ||
+				       (call->admin && !streq(view->tenant, call->grants->tenant)));
+}
+
+struct command_case {
+	const StoredSandbox *stored;
+	const Exec *exec;
+	struct ruling ruling;
+};
+
+static void judge_command_now(void *context)
+{
+	struct command_case *command = context;
+	const StoredSandbox *stored = command->stored;
+
+	command->ruling = tool_rules_judge_exec(stored->template_, command->exec, stored->variables,
+						stored->n_variables);
+}
+
+/* A long command under many rules can take seconds, and a tenant may choose both. */
+static struct ruling judge_command(const StoredSandbox *stored, const Exec *exec)
+{
+	struct command_case command = { stored, exec };
+
+	if (exec__get_packed_size(exec) * stored->template_->n_tools > QUICK_TO_JUDGE)
+		fiber_offload(judge_command_now, &command);
+	else
+		judge_command_now(&command);
+	return command.ruling;
 }
 
 static struct ruling judge(const struct call *call, const struct use *use)
@@ -80,8 +112,7 @@ static struct ruling judge(const struct call *call, const struct use *use)
 	if (!(use->flags & JUDGED) || is_exempt(call, use))
 		return (struct ruling){ RULING_ALLOW };
 	if (use->tool == TOOL_EXEC)
-		return tool_rules_judge_exec(stored->template_, call->request->exec,
-					     stored->variables, stored->n_variables);
+		return judge_command(stored, call->request->exec);
 	return tool_rules_judge(TOOL_RULES_OF(stored->template_), use->tool, port_of(call));
 }
 
@@ -156,8 +187,7 @@ static int send_trial(const Call *call, const struct use *use, struct line *line
 	return lines_send(line, &request, -1, err);
 }
 
-/* Returns what the worker would have asked, or NULL. The call itself meets any other failure again.
- */
+/* Returns what the worker would have asked, or NULL. The call meets any other failure again. */
 static const FilesRuling *consult_worker(struct call *call, const struct use *use)
 {
 	auto_line struct line line = NO_LINE;

@@ -208,6 +208,8 @@ int place_find(const struct job *job, const char *path, enum place_purpose purpo
 	place->path = roots_show(job->roots, place->full);
 	if (result < 0)
 		return place_fail(err, "reach", place->asked);
+	if (purpose == PLACE_FOR_WATCHED)
+		return 0;
 	return hearing_land(job->hearing, purpose == PLACE_FOR_MOVE_TARGET, place->path, err);
 }
 

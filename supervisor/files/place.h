@@ -11,7 +11,12 @@
 #define PLACE_MAX (2 * PATH_MAX) /* For a full path: a root's, and one beneath it. */
 #define PLACE_MAX_LINKS 40
 
-enum place_purpose { PLACE_FOR_CALL, PLACE_FOR_MOVE_TARGET, PLACE_FOR_ARCHIVE };
+enum place_purpose {
+	PLACE_FOR_CALL,
+	PLACE_FOR_MOVE_TARGET,
+	PLACE_FOR_ARCHIVE,
+	PLACE_FOR_WATCHED, /* A folder that a watch has come upon, and that no request named. */
+};
 
 struct place {
 	int dir;     /* The folder that holds it, or -1. */

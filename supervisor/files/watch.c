@@ -176,7 +176,7 @@ static bool find_again(const struct watch *watch, const char *full, struct place
 {
 	struct error gone;
 
-	return place_find(watch->job, full, PLACE_FOR_CALL, place, &gone) == 0 &&
+	return place_find(watch->job, full, PLACE_FOR_WATCHED, place, &gone) == 0 &&
 	       S_ISDIR(place->status.st_mode) && streq(place->full, full);
 }
 

@@ -11,8 +11,9 @@ import pytest
 
 from box import Box, code_of, outcome, shell
 from daemon import Client, Refused, records
-from harness import CUBBY, audit, eventually, output, refused
+from harness import CUBBY, audit, eventually, output, read, refused
 from test_terminal import terminal  # noqa: F401
+from wire import Launcher
 
 ASK_EXEC = "{tool: exec, action: ask}"
 PATHS = """
@@ -357,7 +358,41 @@ def test_a_transient_sandbox_can_always_be_ended(ruled, member):
     box = ruled("{tool: destroy_sandbox, action: deny}")
     assert code_of(box.call, destroy={}) == code_of(box.call, reset={}) == "denied"
     with Client(member) as client:
-        client.call(sandbox=client.call(create={"transient": True}).sandbox.id, destroy={})
+        box = Box(member, existing=client.call(create={"transient": True}).sandbox.id)
+        confined = box.call(add_token={}).token.secret
+        assert code_of(box.call, destroy={}, token=confined) == "denied"
+        box.call(destroy={})
+
+
+def test_an_approved_watch_follows_new_folders(ruled):
+    box = ruled("{tool: list_files, action: ask}")
+    with held(box, watch={"recursive": True}) as client:
+        decide(client.approval.id)
+        assert not client.receive().events
+        box.put("new/deep")
+        while "new/deep" not in [event.path for event in client.receive().events]:
+            pass
+
+
+def test_a_long_command_is_judged_aside(ruled, daemon):
+    rule = '{tool: exec, match: {command: "%sx"}, action: deny}, ' % ("*" * 1000)
+    box = ruled(rule * 127 + "{tool: exec, action: deny}")
+
+    def ticks(task=""):
+        fields = read(f"/proc/{daemon.process.pid}/{task}stat").rpartition(") ")[2].split()
+        return int(fields[11]) + int(fields[12])
+    main = f"task/{daemon.process.pid}/"
+    in_all, in_main = ticks(), ticks(main)
+    while ticks() - in_all < 30:
+        with pytest.raises(Refused, match="rule 128"):
+            box.run("a;" * 30000)
+    assert ticks(main) - in_main < (ticks() - in_all) / 2
+
+
+def test_a_caller_that_would_ignore_the_rules_gets_no_sandbox(tools, member):
+    tools(ASK_EXEC)
+    with Launcher(member) as launcher:
+        assert "restart cubbyd" in launcher.create().failure.message
 
 
 def test_waiting_calls_are_bounded(ruled, member):
