@@ -6,6 +6,7 @@ import hashlib
 import http.client
 import os
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import websockets
@@ -15,6 +16,8 @@ from box import Box, code_of
 from daemon import Client
 from gateway import PORT, Reply
 from harness import PATIENCE, eventually, output
+from test_approvals import decide, waiting
+from test_ports import dial, forward, through
 
 OK = "HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + "Transfer-Encoding: chunked\r\n\r\n"
@@ -133,6 +136,10 @@ def test_other_pages_cannot_borrow_the_cookie(site):
         opening = fetch_metadata(source, "navigate", "document")
         assert site.browse(cookie, opening).status == 200
         site.browse(cookie, opening, method="POST").refused(403, "denied")
+        site.browse(cookie, {**opening, "Origin": "null"}).refused(403, "denied")
+    # A form on a page with `Referrer-Policy: no-referrer`.
+    own_form = {**fetch_metadata("same-origin", "navigate", "document"), "Origin": "null"}
+    assert site.browse(cookie, own_form, method="POST").status == 200
     assert site.browse(cookie, {"Origin": site.origin}, method="POST").status == 200
     assert site.browse(cookie, fetch_metadata("same-origin", "navigate", "iframe")).status == 200
     site.browse(cookie, {"Service-Worker": "script"}).refused(403, "denied", "service worker")
@@ -312,3 +319,28 @@ def test_curl_opens_an_app_by_its_link(limits, gateway, member):
     assert output(member.host("curl", "-fsSL", "-c", "jar", url)) == "<p>hello"
     assert b"GET /docs/ " in eventually(lambda: box.logs(1).stderr.partition(b"\n")[2])
     assert b"cubby_" not in box.logs(1).stderr
+
+
+def test_each_connection_waits_for_approval(limits, gateway, member):
+    limits("storage: memory", "tools: [{tool: open_port, action: ask}]")
+    box = Box(member)
+    served.start(box)
+    site = Site(gateway, box, gateway.token(member))
+    cookie = site.cookie().partition(";")[0]
+
+    def decided(allow, action, *arguments):
+        result = pool.submit(action, *arguments)
+        question, = eventually(waiting)
+        assert not result.done()
+        decide(question.id, allow)
+        return result.result(PATIENCE)
+
+    with ThreadPoolExecutor() as pool, forward(member, box.id) as process:
+        assert decided(True, site.browse, cookie).json()["line"] == "GET / HTTP/1.1"
+        decided(False, site.browse, cookie).refused(403, "denied")
+        assert decided(True, through, process, b"hello\n") == b"hello\n"
+        with dial(process) as refused, pytest.raises(ConnectionResetError):
+            decided(False, refused.recv, 1)
+    with site.raw(b"GET /"):
+        assert eventually(waiting)
+    assert eventually(lambda: not waiting())

@@ -53,6 +53,9 @@ static int check_source(const struct visit *visit, struct error *err)
 {
 	const char *origin = exchange_header(visit->exchange, "Origin");
 
+	/* The page's own form says this, under `Referrer-Policy: no-referrer`. */
+	if (header_is(visit, "Origin", "null") && header_is(visit, "Sec-Fetch-Site", "same-origin"))
+		origin = NULL;
 	if ((origin && !streq(origin, visit->origin)) ||
 	    (is_foreign(visit) && !is_navigation(visit)))
 		return fail(err, ERR_DENIED, "pages of another origin may not call this port");
