@@ -39,10 +39,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 							    &audit_call__descriptor };
 	auto_free char *text = strndup((const char *)data, size);
 	struct error err;
+	auto_json json_t *value = decode_parse((const char *)data, size, &err);
 
 	for (size_t i = 0; i < ARRAY_LEN(types); i++) {
-		auto_message ProtobufCMessage *message =
-			decode_text(types[i], (const char *)data, size, &err);
+		auto_message ProtobufCMessage *message = decode_message(types[i], value, &err);
 
 		if (message)
 			check(message);

@@ -66,6 +66,9 @@ void json_print_escaped(FILE *out, const char *text, size_t size)
 		length = byte < 0x80 ? 1 : text_char_length_within(text + i, size - i);
 		if (byte >= ' ' && byte < 0x7f && byte != '"' && byte != '\\') {
 			*to++ = (char)byte;
+		} else if (byte == '"' || byte == '\\' || byte == '\n' || byte == '\t') {
+			*to++ = '\\';
+			*to++ = (char)(byte == '\n' ? 'n' : byte == '\t' ? 't' : byte);
 		} else if (length == 0) {
 			to = put_escape(to, 0xfffd);
 			length = 1;

@@ -394,14 +394,6 @@ void *decode_message(const ProtobufCMessageDescriptor *type, json_t *value, stru
 	return NULL;
 }
 
-void *decode_text(const ProtobufCMessageDescriptor *type, const char *text, size_t size,
-		  struct error *err)
-{
-	auto_json json_t *value = size ? decode_parse(text, size, err) : NULL;
-
-	return size && !value ? NULL : decode_message(type, value, err);
-}
-
 static struct place place_of(const ProtobufCFieldDescriptor *field)
 {
 	struct place place;

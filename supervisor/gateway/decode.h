@@ -29,10 +29,6 @@ size_t decode_memory(const char *text, size_t size);
 void *decode_message(const ProtobufCMessageDescriptor *type, json_t *value, struct error *err)
 	must_check;
 
-/* Both. No text at all is an empty object. */
-void *decode_text(const ProtobufCMessageDescriptor *type, const char *text, size_t size,
-		  struct error *err) must_check;
-
 /* The field that has this name in JSON, or NULL. */
 const ProtobufCFieldDescriptor *decode_find(const ProtobufCMessageDescriptor *type,
 					    const char *name);
@@ -41,10 +37,7 @@ const ProtobufCFieldDescriptor *decode_find(const ProtobufCMessageDescriptor *ty
 int decode_member(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, json_t *value,
 		  struct error *err) must_check;
 
-/*
- * The same from bare text, as in a query. A map takes
- * KEY=VALUE. The field holds no other kind of message.
- */
+/* The same from bare text, as in a query. A map takes KEY=VALUE; no other message is taken. */
 int decode_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, const char *text,
 		 struct error *err) must_check;
 

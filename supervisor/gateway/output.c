@@ -1,12 +1,9 @@
 #include "supervisor/gateway/output.h"
 
-#include "common/text.h"
 #include "supervisor/json.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
-
-#define NOTE_TEXT 64
 
 void output_shell_command(Exec *exec, char *argv[3], const char *text)
 {
@@ -95,56 +92,15 @@ void output_finish(struct output *output, bool text)
 	cut_out(output, output->cut_at - output_unfinished(output->data, output->cut_at), end);
 }
 
-static void print_parts(FILE *out, const struct output *output,
-			void (*print)(FILE *, const char *, size_t))
-{
-	char note[NOTE_TEXT];
-
-	if (!output->data)
-		return;
-	print(out, output->data, output->cut_at);
-	if (output->cut)
-		print(out, note,
-		      (size_t)snprintf(note, sizeof note, "\n[... %" PRIu64 " bytes cut ...]\n",
-				       output->cut));
-	print(out, output->data + output->cut_at, output->size - output->cut_at);
-}
-
-static void print_mended(FILE *out, const char *data, size_t size)
-{
-	size_t start = 0;
-
-	for (size_t i = 0, length; i < size; i += length) {
-		length = text_char_length_within(data + i, size - i);
-		if (length)
-			continue;
-		(void)fwrite(data + start, 1, i - start, out);
-		(void)fputs("\xef\xbf\xbd", out);
-		start = i + (length = 1);
-	}
-	(void)fwrite(data + start, 1, size - start, out);
-}
-
-char *output_text(const struct output *output, size_t *ret_size)
-{
-	char *text = NULL;
-	FILE *out = open_memstream(&text, ret_size);
-	bool failed;
-
-	if (!out)
-		return NULL;
-	print_parts(out, output, print_mended);
-	failed = ferror(out);
-	if (fclose(out) == 0 && !failed)
-		return text;
-	free(text);
-	return NULL;
-}
-
 void output_print(FILE *out, const struct output *output)
 {
+	const char *data = output->data ? output->data : "";
+
 	(void)fputc('"', out);
-	print_parts(out, output, json_print_escaped);
+	json_print_escaped(out, data, output->cut_at);
+	if (output->cut)
+		(void)fprintf(out, "\\n[... %" PRIu64 " bytes cut ...]\\n", output->cut);
+	json_print_escaped(out, data + output->cut_at, output->size - output->cut_at);
 	(void)fputc('"', out);
 }
 

@@ -26,13 +26,7 @@ int output_add(struct output *output, const void *data, size_t size, struct erro
 /* After the last piece: makes the members final. For text, the cut splits no character. */
 void output_finish(struct output *output, bool text);
 
-/*
- * After that: all of it as UTF-8, from malloc(), with U+FFFD for other bytes, and a line at the cut
- * that says how much is missing. It may hold NUL, and one more follows it. NULL without memory.
- */
-char *output_text(const struct output *output, size_t *ret_size) must_check;
-
-/* The same text as a JSON string. */
+/* After that: as a JSON string, with a line at the cut that says how much is missing. */
 void output_print(FILE *out, const struct output *output);
 
 /* How many bytes at the end are the start of a character, and not all of it. */

@@ -86,7 +86,8 @@ def test_another_tenant_finds_nothing(api, gateway, limits, neighbour, root):
     agent = api("createToken").json(201)
     snapshot = api("createSnapshot", box).json(201)["id"]
     theirs = gateway.token(neighbour, "--role", "admin")
-    needs = {"exec": {"body": {"argv": ["true"]}}, "uploadFiles": form(("f", "f", b""))}
+    needs = {"exec": {"body": {"argv": ["true"]}}, "uploadFiles": form(("f", "f", b"")),
+             "putFile": {"path": "f"}}
     with concurrent.futures.ThreadPoolExecutor() as pool:
         call, approval = hold_a_call(api, pool, box, agent["secret"])
         ids = {"sandboxes": box, "snapshots": snapshot, "workspaces": "mine", "templates": "mine",
@@ -277,6 +278,21 @@ def test_bad_requests_are_refused_in_words(api, gateway, limits):
     as_curl = {"Content-Type": "application/x-www-form-urlencoded"}
     body = '\ufeff{"argv": ["true"], "env": null}'.encode()
     assert api("exec", box, body=body, headers=as_curl).json()["exit_code"] == 0
+
+
+def test_likely_slips_are_explained(api, gateway, limits):
+    limits("storage: memory")
+    box = api.create()
+    gateway.request("POST", "/v1/sandboxes/", api.token).refused(404, "not_found", "slash")
+    api("putFile", box, path="f", **form(("file", "f", b"x"))).refused(
+        400, "invalid_argument", "POST")
+    api("putFile", box, path="folder/", body=b"x").refused(400, "invalid_path", "?path=")
+    api("exec", "none", body={"command": "true"}).refused(404, "not_found", "GET /v1/sandboxes")
+    api("exec", box, body={"command": "true", "timeout_ms": 1 << 40}).refused(
+        403, "denied", "`timeout_ms` is over")
+    assert rb'"\"a\"\t\\\n"' in api("exec", box, body={"argv": ["echo", '"a"\t\\']}).body
+    archive = gateway.request("GET", f"/v1/sandboxes/{box}/archive", api.token).body
+    api("createSandbox", body=archive).refused(400, "invalid_argument", "Content-Type")
 
 
 def test_the_manual_as_it_is_written(gateway, policy, root):

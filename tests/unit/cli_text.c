@@ -75,7 +75,7 @@ static void every_kind_of_field_has_its_json(void **state)
 	command.n_argv = 2;
 	command.background = true;
 	check_json(&command, "{\"id\": \"18446744073709551615\", "
-			     "\"argv\": [\"a\\u0022\\u000a\",\"\\ufffd\"], \"background\": true, "
+			     "\"argv\": [\"a\\\"\\n\",\"\\ufffd\"], \"background\": true, "
 			     "\"agent\": \"\", \"started\": null, \"exit\": null, \"app\": false}");
 	entry.type = FILE_ENTRY__TYPE__LINK;
 	entry.size = 5 * GIB;

@@ -18,6 +18,26 @@ static size_t below(size_t bound)
 	return (size_t)rand_r(&seed) % bound;
 }
 
+static void *decode_text(const ProtobufCMessageDescriptor *type, const char *text, size_t size,
+			 struct error *err)
+{
+	auto_json json_t *value = decode_parse(text, size, err);
+
+	return value ? decode_message(type, value, err) : NULL;
+}
+
+static json_t *printed(const struct output *output)
+{
+	auto_free char *text = NULL;
+	struct error err;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	output_print(out, output);
+	assert_int_equal(fclose(out), 0);
+	return decode_parse(text, size, &err);
+}
+
 static void what_is_written_can_be_read(void **state)
 {
 	static const char given[] =
@@ -102,7 +122,8 @@ static void output_does_not_depend_on_its_pieces(void **state)
 	(void)state;
 	for (int round = 0; round < ROUNDS; round++) {
 		auto_output struct output kept = { 8 + below(60) }, whole = { 1000 };
-		auto_free char *streamed = NULL, *expected = NULL;
+		auto_free char *streamed = NULL;
+		auto_json json_t *expected = NULL;
 		struct output_carry carry = { 0 };
 		size_t streamed_size, expected_size, at = 0;
 		FILE *out = open_memstream(&streamed, &streamed_size);
@@ -125,14 +146,16 @@ static void output_does_not_depend_on_its_pieces(void **state)
 			     memcmp(kept.data + kept.cut_at, text + kept.cut_at + kept.cut,
 				    kept.size - kept.cut_at) == 0));
 		assert_int_equal(output_add(&whole, text, size, &err), 0);
-		expected = output_text(&whole, &expected_size);
+		expected = printed(&whole);
+		expected_size = json_string_length(expected);
 		for (char *piece = streamed, *end; *piece; piece = end) {
 			auto_json json_t *string = NULL;
 
 			end = strchr(piece + 1, '"') + 1;
 			string = decode_parse(piece, (size_t)(end - piece), &err);
 			assert_true(at + json_string_length(string) <= expected_size);
-			assert_memory_equal(json_string_value(string), expected + at,
+			assert_memory_equal(json_string_value(string),
+					    json_string_value(expected) + at,
 					    json_string_length(string));
 			at += json_string_length(string);
 		}

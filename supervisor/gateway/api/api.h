@@ -143,7 +143,8 @@ size_t api_items(const struct api_request *request, ProtobufCMessage *const **re
 const ProtobufCFieldDescriptor *api_answer_field(const struct api_route *route);
 
 unsigned api_status(const struct api_route *route);
-api_step api_send; /* Replies with what has been written to `out`. */
+api_step api_charge; /* For what has been written to `out`. */
+api_step api_send;   /* Replies with what has been written to `out`. */
 int api_reply(struct api_request *request, const ProtobufCMessage *message, struct error *err)
 	must_check;
 api_step api_serve_plainly;
@@ -159,6 +160,9 @@ api_step api_serve_events;
 
 /* As a header's value: all but `kept`, letters and digits is percent-encoded. Returns text. */
 const char *api_encode(const char *value, const char *kept, char *text, size_t size);
+
+/* advice.c: puts a failure's advice in the API's terms. */
+void api_reword(struct error *err);
 
 /* lists.c */
 api_step api_serve_page, api_serve_audit;

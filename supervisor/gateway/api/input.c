@@ -264,6 +264,10 @@ static int read_body(struct api_request *request, struct error *err)
 	if (!api_takes_json(request->route) || exchange->size == 0)
 		return 0;
 	text = exchange_read_all(exchange, API_MAX_JSON, &size, err);
+	if (text && (flags & API_ARCHIVE) && memchr(text, '\0', size))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "the body is not JSON; send an archive with `Content-Type: " BYTES_TYPE
+			    "`");
 	return text ? read_json(request, text, size, err) : -1;
 }
 

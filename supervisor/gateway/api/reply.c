@@ -162,14 +162,22 @@ unsigned api_status(const struct api_route *route)
 	return route->answer || route->reply[0] || (route->flags & API_DOWNLOAD) ? 200 : 204;
 }
 
+int api_charge(struct api_request *request, struct error *err)
+{
+	const size_t before = request->reserved;
+
+	if (flush(request, err) < 0)
+		return -1;
+	request->reserved = MAX(before, request->size);
+	return exchange_charge(request->exchange, request->reserved - before, err);
+}
+
 int api_send(struct api_request *request, struct error *err)
 {
 	char *text;
 
 	(void)fputc('\n', request->out);
-	if (flush(request, err) < 0 ||
-	    exchange_charge(request->exchange,
-			    request->size - MIN(request->size, request->reserved), err) < 0)
+	if (api_charge(request, err) < 0)
 		return -1;
 	(void)fclose(request->out);
 	text = request->text;

@@ -36,6 +36,10 @@ static int refuse_path(struct exchange *exchange, struct error *err)
 	for (size_t i = 0; i < api_route_count; i++)
 		if (matches(api_routes[i].path, exchange->path))
 			end = stpcpy(stpcpy(end, *methods ? ", " : ""), api_routes[i].method);
+	if (!*methods && exchange->path[1] && !strrchr(exchange->path, '/')[1])
+		return fail(
+			err, ERR_NOT_FOUND,
+			"no route ends with a slash; leave it out, or give the id that is missing");
 	if (!*methods)
 		return fail(err, ERR_NOT_FOUND, "there is no such route; /openapi.json lists them");
 	exchange_add_header(exchange, "Allow", methods);
@@ -96,6 +100,7 @@ int api_serve(struct exchange *exchange, struct error *err)
 		return 0;
 	if (!request.called && exchange_authenticate(exchange, &refusal) < 0)
 		*err = refusal;
+	api_reword(err);
 	if (!request.begun)
 		return -1;
 	failure = failure_from_error(err);

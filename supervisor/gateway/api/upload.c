@@ -163,11 +163,25 @@ static int read_put(const struct api_request *request, FilePut *ret, struct erro
 	return api_read_mode(request->options->mode, &ret->mode, err);
 }
 
+static bool names_folder(const char *path)
+{
+	return !*path || path[strlen(path) - 1] == '/';
+}
+
 int api_serve_put(struct api_request *request, struct error *err)
 {
 	FilePut put;
 
-	if (read_put(request, &put, err) < 0 || api_put(request, put, api_body(request), err) < 0)
+	if (exchange_lists(request->exchange, "Content-Type", FORM_TYPE))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "PUT would store the form itself; send a form with POST, or raw bytes "
+			    "with another Content-Type");
+	if (read_put(request, &put, err) < 0)
+		return -1;
+	if (names_folder(put.path))
+		return fail(err, ERR_INVALID_PATH,
+			    "give the file's own name in the query, as in ?path=src/main.py");
+	if (api_put(request, put, api_body(request), err) < 0)
 		return -1;
 	return api_reply(request, &request->dialogue.answer->entry->base, err);
 }
@@ -219,7 +233,7 @@ static int put_in_folder(struct api_request *request, FilePut put, struct error 
 		if (!path)
 			return api_no_memory(err);
 		(void)stpcpy(stpcpy(put.path = path, folder), request->form->filename);
-		if (api_put(request, put, source, err) < 0)
+		if (api_charge(request, err) < 0 || api_put(request, put, source, err) < 0)
 			return -1;
 		(void)fputs(count ? "," : "", request->out);
 		json_print_message(request->out, &request->dialogue.answer->entry->base);
@@ -238,7 +252,7 @@ int api_serve_form(struct api_request *request, struct error *err)
 		return -1;
 	if (!found)
 		return fail(err, ERR_INVALID_ARGUMENT, "the form holds no file");
-	if (!*put.path || put.path[strlen(put.path) - 1] == '/')
+	if (names_folder(put.path))
 		return put_in_folder(request, put, err);
 	if (api_put(request, put, source, err) < 0)
 		return -1;

@@ -13,6 +13,16 @@ int mcp_charge(struct mcp_use *use, size_t size, struct error *err)
 	return request->transport->charge ? request->transport->charge(request, size, err) : 0;
 }
 
+int mcp_keep(struct mcp_use *use, struct output *output, ProtobufCBinaryData data,
+	     struct error *err)
+{
+	const size_t before = output->capacity;
+
+	return output_add(output, data.data, data.len, err) < 0
+		       ? -1
+		       : mcp_charge(use, output->capacity - before, err);
+}
+
 static int report(struct mcp_use *use, struct error *err)
 {
 	struct mcp_request *request = use->request;

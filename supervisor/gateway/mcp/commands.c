@@ -55,8 +55,7 @@ static int collect(struct mcp_use *use, struct streams *streams, int64_t deadlin
 		streams->lost += piece->offset - MIN(piece->offset, streams->next);
 		streams->next = piece->offset + piece->data.len;
 		streams->last = piece->is_error;
-		if (output_add(&streams->stream[streams->last], piece->data.data, piece->data.len,
-			       err) < 0)
+		if (mcp_keep(use, &streams->stream[streams->last], piece->data, err) < 0)
 			return -1;
 	}
 	if (result > 0 && !use->dialogue.answer->command)

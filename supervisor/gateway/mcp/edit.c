@@ -127,8 +127,7 @@ static int edit_once(struct mcp_use *use, const ToolEdit *asked, struct error *e
 	auto_free char *old = NULL, *new = NULL;
 	auto_part struct part part = { 0 };
 
-	if (mcp_get(use, asked->path, 0, MCP_MAX_EDIT, &part, err) < 0 ||
-	    mcp_charge(use, part.bytes.capacity, err) < 0)
+	if (mcp_get(use, asked->path, 0, MCP_MAX_EDIT, &part, err) < 0)
 		return -1;
 	if (part.entry->size > MCP_MAX_EDIT)
 		return too_long_to_edit(err);

@@ -23,8 +23,7 @@ int mcp_get(struct mcp_use *use, char *path, uint64_t offset, size_t length, str
 		return -1;
 	do {
 		if (mcp_next(use, NO_DEADLINE, err) < 0 ||
-		    output_add(&ret->bytes, use->dialogue.answer->data.data,
-			       use->dialogue.answer->data.len, err) < 0)
+		    mcp_keep(use, &ret->bytes, use->dialogue.answer->data, err) < 0)
 			return -1;
 	} while (!dialogue_ended(&use->dialogue));
 	ret->data = ret->bytes.data ? ret->bytes.data : "";

@@ -3,7 +3,6 @@
 #include "supervisor/gateway/api/api.h"
 #include "supervisor/gateway/mcp/request.h"
 
-#define EVENTS_TYPE "text/event-stream"
 #define SESSION_HEADER "Mcp-Session-Id"
 #define SESSION_DIGITS 32
 #define MAX_UNCHECKED (64 * KIB) /* A longer body is read only once the token is known good. */

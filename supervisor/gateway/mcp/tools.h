@@ -3,6 +3,7 @@
 
 #include "proto/mcp.pb-c.h"
 #include "supervisor/gateway/mcp/request.h"
+#include "supervisor/gateway/output.h"
 #include "supervisor/json.h"
 
 #define MCP_MAX_READ MIB
@@ -60,6 +61,10 @@ const Answer *mcp_ask(struct mcp_use *use, Call *call, struct error *err) must_c
 
 /* For memory that is about to be used. */
 int mcp_charge(struct mcp_use *use, size_t size, struct error *err) must_check;
+
+/* output_add(), and a charge for what that takes. */
+int mcp_keep(struct mcp_use *use, struct output *output, ProtobufCBinaryData data,
+	     struct error *err) must_check;
 
 /* In result.c */
 
