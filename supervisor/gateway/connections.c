@@ -26,7 +26,7 @@ static void make_room(struct connection *newest)
 	struct connection *slowest = newest, *other;
 
 	LIST_FOREACH(other, &all, link)
-		if (!other->cut && other->deadline <= slowest->deadline)
+		if (!other->cut && other->deadline != NO_DEADLINE && other->since <= slowest->since)
 			slowest = other;
 	cut(slowest);
 }
@@ -38,6 +38,12 @@ static void connection_free(struct connection *connection)
 	free(connection);
 }
 
+void connections_await(struct connection *connection, int64_t patience_ms)
+{
+	connection->since = deadline_in(0);
+	connection->deadline = connection->since + patience_ms;
+}
+
 struct connection *connections_add(int socket)
 {
 	struct connection *connection = calloc(1, sizeof *connection);
@@ -45,7 +51,7 @@ struct connection *connections_add(int socket)
 	if (!connection)
 		return NULL;
 	connection->socket = socket;
-	connection->deadline = deadline_in(EXCHANGE_PATIENCE_MS);
+	connections_await(connection, EXCHANGE_PATIENCE_MS);
 	connection->stack = mmap(NULL, GUARD_SIZE + STACK_SIZE, PROT_READ | PROT_WRITE,
 				 MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
 	if (connection->stack == MAP_FAILED ||

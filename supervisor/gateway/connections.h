@@ -16,6 +16,7 @@
 struct connection {
 	int socket;
 	_Atomic int64_t deadline; /* NO_DEADLINE unless the gateway is waiting for the client. */
+	_Atomic int64_t since;	  /* When it began to. */
 	LIST_ENTRY(connection) link;
 	_Atomic bool cut;
 
@@ -24,9 +25,12 @@ struct connection {
 	ucontext_t handler, library;
 };
 
-/* When there are too many, it takes the place of the one that is nearest its deadline. */
+/* When there are too many, it takes the place of the one that has been waited for longest. */
 struct connection *connections_add(int socket) must_check;
 void connections_remove(struct connection *connection);
+
+/* The gateway now waits for the client, for at most this long. */
+void connections_await(struct connection *connection, int64_t patience_ms);
 
 /* Has the next switch to `handler` call `run`, and switch back when that returns. */
 void connections_prepare(struct connection *connection, void (*run)(void));

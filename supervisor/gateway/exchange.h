@@ -51,7 +51,10 @@ ssize_t exchange_read(struct exchange *exchange, const char **ret_piece, struct 
 const char *exchange_read_all(struct exchange *exchange, size_t max_size, size_t *ret_size,
 			      struct error *err) must_check;
 
-/* Counts memory against the whole gateway's bound, until the exchange ends. */
+/*
+ * Counts memory against the gateway's bound, until the exchange ends. The first 128 KiB are always
+ * granted. More takes a good token, and comes from its tenant's share.
+ */
 int exchange_charge(struct exchange *exchange, size_t size, struct error *err) must_check;
 
 /* Fails unless cubbyd knows the token. For a handler that would otherwise work before it calls. */

@@ -5,11 +5,8 @@
 #include <sys/param.h>
 
 #define MAX_HEAD (32 * KIB)
-#define MAX_CHARGED (512 * MIB)
 #define BEARER "Bearer "
 #define SPACES " \t"
-
-static _Atomic size_t charged;
 
 const char *exchange_header(const struct exchange *exchange, const char *name)
 {
@@ -130,20 +127,8 @@ void exchange_close(struct passage *passage)
 	if (passage->response)
 		MHD_destroy_response(passage->response);
 	free(passage->body);
-	charged -= passage->charged;
-}
-
-int exchange_charge(struct exchange *exchange, size_t size, struct error *err)
-{
-	if (size <= MAX_CHARGED) {
-		if (atomic_fetch_add(&charged, size) + size <= MAX_CHARGED) {
-			passage_of(exchange)->charged += size;
-			return 0;
-		}
-		charged -= size;
-	}
-	return fail(err, ERR_LIMIT_REACHED,
-		    "the gateway holds too many large requests and replies; try again");
+	exchange_release(passage);
+	free(passage->tenant);
 }
 
 int exchange_authenticate(struct exchange *exchange, struct error *err)
@@ -154,15 +139,15 @@ int exchange_authenticate(struct exchange *exchange, struct error *err)
 
 	call.operation_case = CALL__OPERATION_WHOAMI;
 	call.whoami = &nothing;
-	if (passage_of(exchange)->authenticated)
+	if (passage_of(exchange)->tenant)
 		return 0;
 	if (backend_ask(&exchange->backend, &dialogue, &call, err) < 0)
 		return -1;
 	if (!dialogue.answer->token || dialogue.answer->token->role == TOKEN__ROLE__LINK)
 		return fail(err, ERR_UNAUTHENTICATED,
 			    "this needs a token, and not a link's secret");
-	passage_of(exchange)->authenticated = true;
-	return 0;
+	passage_of(exchange)->tenant = strdup(dialogue.answer->token->tenant);
+	return passage_of(exchange)->tenant ? 0 : fail(err, ERR_UNAVAILABLE, "out of memory");
 }
 
 ssize_t exchange_read(struct exchange *exchange, const char **ret_piece, struct error *err)

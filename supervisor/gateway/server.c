@@ -88,14 +88,14 @@ static enum MHD_Result send_reply(struct passage *passage)
 static enum MHD_Result await_body(struct passage *passage)
 {
 	if (!passage->response && !passage->finished) {
-		passage->connection->deadline = deadline_in(passage->allowance_ms);
+		connections_await(passage->connection, passage->allowance_ms);
 		return MHD_YES;
 	}
 	if (!passage->reading && (passage->exchange.size > PASS_OVER_SIZE ||
 				  exchange_header(&passage->exchange, "Expect")))
 		return send_reply(passage);
 	passage->reading = true;
-	passage->connection->deadline = deadline_in(PASS_OVER_MS);
+	connections_await(passage->connection, PASS_OVER_MS);
 	return MHD_YES;
 }
 
@@ -148,11 +148,12 @@ static void *on_target(void *unused, const char *target, struct MHD_Connection *
 			->socket_context;
 	const size_t length = strlen(target);
 	struct passage *passage = connection ? calloc(1, sizeof *passage + 2 * (length + 1)) : NULL;
-	char *copy = (char *)(passage + 1);
+	char *copy;
 
 	(void)unused;
 	if (!passage)
 		return NULL;
+	copy = (char *)(passage + 1);
 	passage->exchange.target = memcpy(copy, target, length);
 	passage->exchange.path = memcpy(copy + length + 1, target, strcspn(target, "?"));
 	passage->library = library;
@@ -168,7 +169,7 @@ static void linger(struct connection *connection)
 {
 	struct pollfd event = { connection->socket, POLLIN };
 
-	connection->deadline = deadline_in(PASS_OVER_MS);
+	connections_await(connection, PASS_OVER_MS);
 	while (!connection->cut && poll(&event, 1, -1) > 0 &&
 	       recv(event.fd, NULL, MIB, MSG_TRUNC | MSG_DONTWAIT) > 0)
 		continue;
@@ -187,7 +188,8 @@ static void on_completion(void *unused, struct MHD_Connection *library, void **c
 	if (passage->response && !passage->reading && !passage->read_whole &&
 	    how != MHD_REQUEST_TERMINATED_READ_ERROR)
 		linger(passage->connection);
-	passage->connection->deadline = passage->upgraded ? NO_DEADLINE : deadline_in(IDLE_MS);
+	if (!passage->upgraded)
+		connections_await(passage->connection, IDLE_MS);
 	free(passage);
 	*context = NULL;
 }

@@ -21,8 +21,10 @@ struct passage {
 	struct connection *connection;
 	bool begun, finished, failed; /* Said of its handler. */
 	bool over;		      /* The client has gone, or has had all that it will. */
-	bool authenticated;
-	size_t charged;
+	char *tenant;		      /* Its token's, once cubbyd has been asked. */
+
+	size_t uncharged, charged; /* Of memory. Only the second counts against the bound. */
+	LIST_ENTRY(passage) charged_link;
 
 	const char *piece; /* Of the body, not yet taken. */
 	size_t piece_size;
@@ -59,6 +61,9 @@ ssize_t server_fill(void *context, uint64_t position, char *room, size_t size);
 /* In exchange_request.c. Fills in the first part, and refuses what HTTP does not allow. */
 int exchange_open(struct passage *passage, struct error *err) must_check;
 void exchange_close(struct passage *passage);
+
+/* In exchange_memory.c. Gives back all that exchange_charge() has counted. */
+void exchange_release(struct passage *passage);
 
 /* In exchange_tls.c. Copies between a session's socket and a plain one, until either ends. */
 void exchange_pump_tls(void *session, int secure, int plain);

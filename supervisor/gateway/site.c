@@ -139,7 +139,9 @@ static int serve_own(struct exchange *exchange, const struct authority *host, st
 	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
 	if (!origin_ok(exchange, host))
 		return fail(err, ERR_DENIED, "pages of another origin may not call this gateway");
-	return (streq(exchange->path, "/mcp") ? mcp_serve : api_serve)(exchange, err);
+	if (streq(exchange->path, "/mcp") || streq(exchange->path, "/mcp/"))
+		return mcp_serve(exchange, err);
+	return api_serve(exchange, err);
 }
 
 /* The sandbox's part of a name such as 8080-SANDBOX.DOMAIN, or NULL. */

@@ -109,6 +109,11 @@ def test_only_its_own_names_and_origins_are_served(gateway, member):
     ask(Host="cubby.example.com", Origin="http://cubby.example.com").refused(403, "denied")
 
 
+def test_mcp_may_have_a_final_slash(gateway, member):
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    assert gateway.request("POST", "/mcp/", gateway.token(member), ping).json()["result"] == {}
+
+
 def test_a_ports_origin_follows_the_name_that_the_client_used(gateway, box):
     token, path = box
     name = "80-" + path.rpartition("/")[2]
@@ -224,6 +229,41 @@ def test_idle_connections_keep_nobody_out(gateway, box, many_descriptors):
         assert eventually(lambda: is_cut(idle[0])) and not is_cut(working.sock)
         pid, = processes("cubby-gateway")
         assert int(status(pid)["VmRSS"].split()[0]) < 256 << 10
+
+
+def test_connections_that_are_kept_alive_keep_nobody_out(gateway, many_descriptors):
+    with contextlib.ExitStack() as stack:
+        kept = []
+        for _ in range(MAX_CONNECTIONS + 10):
+            kept.append(stack.enter_context(contextlib.closing(gateway.connection())))
+            kept[-1].request("GET", "/healthz")
+            assert Reply(kept[-1].getresponse()).status == 200
+        assert eventually(lambda: any(is_cut(each.sock) for each in kept[:10]))
+
+
+def test_nobody_uses_up_the_memory_for_the_others(gateway, member, neighbour):
+    token, other = gateway.token(member), gateway.token(neighbour)
+    # It counts as 8 MB, for as long as the archive that follows it is awaited.
+    body = json.dumps({"excludes": [""] * 16000}, separators=",:")
+    form = (f"--b\r\nContent-Disposition: form-data; name=request\r\n\r\n{body}\r\n--b\r\n")
+
+    def hold(given):
+        client = stack.enter_context(gateway.socket())
+        client.sendall(f"POST /v1/sandboxes HTTP/1.1\r\n{HOST}Authorization: Bearer {given}\r\n"
+                       "Content-Type: multipart/form-data; boundary=b\r\n"
+                       f"Content-Length: {len(form) + 9}\r\n\r\n{form}".encode())
+
+    def large(given):
+        return gateway.request("POST", "/v1/sandboxes/none/stop", given, b"{}" + b" " * (4 << 20))
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(70):
+            hold("made-up")
+        assert [large(token).status for _ in range(5)] == [404] * 5
+        assert eventually(lambda: [hold(token) for _ in range(8)] and large(token).status == 429)
+        assert large(other).status == 404
+        assert gateway.request("GET", "/v1/whoami", token).status == 200
+    assert eventually(lambda: large(token).status == 404)
 
 
 def test_many_clients_at_once(gateway, box):
