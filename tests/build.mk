@@ -37,14 +37,19 @@ $(DEBIAN_IMAGE):
 # The tests mostly wait, so without it RIGS hosts take the files from one queue.
 RIGS ?= 4
 PYTHON := /usr/bin/python3 -B
-RUN_PYTEST := $(PYTHON) -m pytest -p no:cacheprovider -q -rfEs -m 'not guest'
-IN_MANY_RIGS = --dist loadfile --max-worker-restart 0 \
+RUN_PYTEST := $(PYTHON) -m pytest -p no:cacheprovider -q -rfEs
+IN_ONE_RIG = BUILD=$(BUILD) tests/rigs/private-host $(RUN_PYTEST)
+IN_MANY_RIGS = BUILD=$(BUILD) $(RUN_PYTEST) --dist loadfile --max-worker-restart 0 \
 	--tx '$(RIGS)*popen//python=tests/rigs/private-host $(PYTHON)'
 
 .PHONY: test-e2e
 test-e2e: all $(DEBIAN_IMAGE)
-	@BUILD=$(BUILD) $(if $(PYTEST),tests/rigs/private-host $(RUN_PYTEST) $(PYTEST), \
-		$(RUN_PYTEST) $(IN_MANY_RIGS) tests/e2e)
+ifdef PYTEST
+	@$(IN_ONE_RIG) -m 'not guest' $(PYTEST)
+else
+	@$(IN_ONE_RIG) -m 'not guest and alone' tests/e2e
+	@$(IN_MANY_RIGS) -m 'not guest and not alone' tests/e2e
+endif
 
 # The same tests on Linux 6.1, with cgroup v2 and systemd, in an emulated guest.
 .PHONY: test-v2

@@ -26,6 +26,7 @@ def pytest_configure(config):
     if "SCRATCH" not in os.environ and not only_hands_out:
         raise pytest.UsageError("run the tests with `sudo make test-e2e`")
     config.addinivalue_line("markers", "guest: changes the whole machine; for `make test-v2` alone")
+    config.addinivalue_line("markers", "alone: cannot bear other rigs, which share its host ids")
     os.umask(0o022)
     # A background job starts with these ignored, and `cubby run` would then not pass them on.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):

@@ -220,6 +220,7 @@ def use_up(hold):
     return ends
 
 
+@pytest.mark.alone
 def test_what_one_sandbox_uses_up_is_still_there_for_its_neighbour_and_the_host(member):
     with running(member, before=f"python3 -c {shlex.quote(script(use_up, True))}; exit") as first:
         second = inside(member, use_up, False)
