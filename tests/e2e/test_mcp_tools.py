@@ -82,7 +82,7 @@ def test_commands(model):
     late.refused("timeout", "timeout_seconds", "background")
     assert late.data["reason"] == "timeout" and model.sh("ls; pgrep sleep || true") == ""
     model.attempt("exec", command="true", timeout_seconds=9999).refused(
-        "invalid_argument", "`timeout_seconds` is over", "10m")
+        "denied", "`timeout_seconds` is over", "10m")
     model.attempt("exec", command="exec python3 -c 'b\"x\" * 2**30'").refused(
         "out_of_memory", "512 MiB")
 

@@ -187,7 +187,7 @@ static int rename_timeout(struct error *err)
 	const struct error original = *err;
 
 	if (starts_with(original.message, "--timeout "))
-		return fail(err, ERR_INVALID_ARGUMENT,
+		return fail(err, original.code,
 			    "`timeout_seconds` %.*s; shorten it, or use "
 			    "`background`, which has no such limit",
 			    (int)strcspn(strchr(original.message, ' ') + 1, ";"),

@@ -98,6 +98,8 @@ static const char *advice_for(const struct mcp_use *use, const struct error *err
 	case ERR_INVALID_PATH:
 		return "The file tools reach plain files in the workspace. For others, use exec.";
 	case ERR_DENIED:
+		if (starts_with(err->message, "`timeout_seconds` "))
+			return "";
 		return "Do not look for a way around this; if the task needs it, tell the user.";
 	case ERR_TRANSFER_TOO_LARGE:
 		return "read_file takes `offset` and `length`, and write_file takes `append`.";
