@@ -57,12 +57,16 @@ static int load_all(struct error *err)
 static int rescue(char *id, struct error *err)
 {
 	auto_instance struct instance *instance = instance_new();
+	struct keeping_tries tries = { 0 };
 
 	if (!instance)
 		return no_memory(err);
-	if (sandbox_launch(&instance->sandbox, "", KEEPER_REQUEST(RECALL, recall, id), NULL, NULL,
-			   err) < 0)
-		return err->code == ERR_NOT_FOUND ? 0 : -1;
+	while (sandbox_launch(&instance->sandbox, "", KEEPER_REQUEST(RECALL, recall, id), NULL,
+			      NULL, err) < 0) {
+		sandbox_done(&instance->sandbox);
+		if (!keeping_try_again(&tries, err))
+			return err->code == ERR_NOT_FOUND ? 0 : -1;
+	}
 	if (create_settings(instance, &(Create)CREATE__INIT, err) < 0)
 		return -1;
 	keeping_disconnect(instance);

@@ -139,6 +139,12 @@ int registry_each(struct call *call, int (*visit)(struct call *, struct instance
 		     .operation_case = REQUEST__OPERATION_##name,           \
 		     .field = (value) })
 
+/* After a failure to reach a keeper: waits and says yes, if one may just be on its way out. */
+struct keeping_tries {
+	int64_t deadline, pause_ms;
+};
+bool keeping_try_again(struct keeping_tries *tries, const struct error *err);
+
 /* Has a keeper for it, adopting or starting one. */
 int keeping_connect(struct instance *instance, struct error *err) must_check;
 void keeping_disconnect(struct instance *instance);

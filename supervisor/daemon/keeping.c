@@ -104,24 +104,33 @@ static int believe(struct instance *instance, struct error *err)
 	return instance->stored->narrowing_unsent ? states_narrow(instance, err) : 0;
 }
 
+bool keeping_try_again(struct keeping_tries *tries, const struct error *err)
+{
+	if (tries->pause_ms == 0)
+		*tries = (struct keeping_tries){ deadline_in(RETRY_MS), 1 };
+	if (deadline_left_ms(tries->deadline) == 0 ||
+	    (err->code != ERR_IN_USE && (err->code != ERR_UNAVAILABLE || tries->pause_ms > 16)))
+		return false;
+	fiber_sleep(tries->pause_ms *= 2);
+	return true;
+}
+
 /* ERR_NOT_FOUND if it has no keeper; or with `recall`, if the launcher no longer has it at all. */
 static int reach(struct instance *instance, bool recall, struct error *err)
 {
-	int64_t deadline = deadline_in(RETRY_MS);
+	struct keeping_tries tries = { 0 };
 	Request *request = KEEPER_REQUEST(RECALL, recall, instance->view->id);
 	struct sandbox *sandbox = &instance->sandbox;
 
-	for (int64_t pause_ms = 1;; fiber_sleep(pause_ms *= 2)) {
+	do {
 		if ((sandbox_adopt(sandbox, instance->view->id, err) == 0 ||
 		     (recall && err->code == ERR_NOT_FOUND &&
 		      sandbox_launch(sandbox, "", request, NULL, NULL, err) == 0)) &&
 		    silence_init(sandbox, err) == 0)
 			return believe(instance, err);
 		sandbox_done(sandbox);
-		if (deadline_left_ms(deadline) == 0 ||
-		    (err->code != ERR_IN_USE && (err->code != ERR_UNAVAILABLE || pause_ms > 16)))
-			return -1;
-	}
+	} while (keeping_try_again(&tries, err));
+	return -1;
 }
 
 int keeping_connect(struct instance *instance, struct error *err)

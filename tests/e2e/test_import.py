@@ -38,6 +38,7 @@ echo linked >src/one && ln src/one src/two && ln -s /usr/bin/python3 python
 truncate -s 1M sparse && echo middle >>sparse && truncate -s 2M sparse
 seq 100000 >src/numbers; : >src/nothing
 """
+NO_LINKS = "find . -type l -delete; "  # Some builds of zip cannot write one to a pipe.
 NOISE = random.Random(1).randbytes(300_000)
 
 
@@ -123,7 +124,7 @@ def assert_refused(caller, data, *words, code="invalid_argument"):
     "python3 -m tarfile -c ../input .",
     "zip -qry ../input.zip . && mv ../input.zip ../input",
     "zip -qry -fz ../input.zip . && mv ../input.zip ../input",
-    "zip -qry - . | cat >../input",
+    NO_LINKS + "zip -qr - . | cat >../input",
     "cp -a . ../input",
 ])
 def test_what_real_tools_write_arrives_whole(member, command):
@@ -131,7 +132,8 @@ def test_what_real_tools_write_arrives_whole(member, command):
     assert imported(member, "input") == on_host(member, "tree")
 
 
-@pytest.mark.parametrize("command", ["tar c .", "tar cz .", "tar c --zstd .", "zip -qry - ."])
+@pytest.mark.parametrize("command", ["tar c .", "tar cz .", "tar c --zstd .",
+                                     NO_LINKS + "zip -qr - ."])
 def test_a_pipe_works(member, command):
     shell(member, SAMPLE)
     result = member.host("bash", "-c", f'{CUBBY} run --in <(cd tree; {command}) -- "$@"', "-",
