@@ -1,34 +1,17 @@
 /* A Content-Type, and after that line a form, which reads the same in pieces of any size. */
+#include "fuzz/pieces.h"
 #include "supervisor/gateway/api/form.h"
 
 #include <assert.h>
-#include <sys/param.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-struct body {
-	const char *data;
-	size_t size, step;
-};
-
-static ssize_t read_step(void *context, const char **ret_piece, struct error *err)
-{
-	struct body *body = context;
-	const size_t size = MIN(body->size, body->step);
-
-	(void)err;
-	*ret_piece = body->data;
-	body->data += size;
-	body->size -= size;
-	return (ssize_t)size;
-}
-
 /* The size of all that it holds, or -1. */
-static ssize_t measure(const char *type, struct body body)
+static ssize_t measure(const char *type, struct pieces body)
 {
 	struct error err;
 	auto_free struct form *form =
-		form_open(type, (struct api_source){ read_step, &body }, &err);
+		form_open(type, (struct api_source){ pieces_read, &body }, &err);
 	ssize_t n = -1, total = 0;
 	const char *piece;
 
@@ -45,8 +28,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const char *text = (const char *)data, *line_end = size ? memchr(text, '\n', size) : NULL;
 	const size_t length = line_end ? (size_t)(line_end + 1 - text) : size;
 	auto_free char *type = strndup(text, length - (line_end != NULL));
-	const ssize_t at_once = measure(type, (struct body){ text + length, size - length, size });
-	const ssize_t slowly = measure(type, (struct body){ text + length, size - length, 1 });
+	const ssize_t at_once =
+		measure(type, (struct pieces){ text + length, size - length, size });
+	const ssize_t slowly = measure(type, (struct pieces){ text + length, size - length, 1 });
 
 	assert(at_once == slowly);
 	return 0;

@@ -111,6 +111,14 @@ bool json_is_time(const ProtobufCFieldDescriptor *field)
 	return field->type == PROTOBUF_C_TYPE_INT64 && tail && streq(tail, TIME_SUFFIX);
 }
 
+bool json_is_map(const ProtobufCFieldDescriptor *field)
+{
+	const ProtobufCMessageDescriptor *type = field->descriptor;
+
+	return field->type == PROTOBUF_C_TYPE_MESSAGE && type->n_fields == 2 &&
+	       streq(type->fields[0].name, "key") && streq(type->fields[1].name, "value");
+}
+
 size_t json_name_length(const ProtobufCFieldDescriptor *field)
 {
 	return strlen(field->name) - (json_is_time(field) ? strlen(TIME_SUFFIX) : 0);
@@ -208,6 +216,13 @@ bool json_field_empty(const ProtobufCMessage *message, const ProtobufCFieldDescr
 	return memcmp(value, &zeroes, json_value_size(field)) == 0;
 }
 
+static void print_entry(FILE *out, const ProtobufCMessage *entry)
+{
+	json_print_field(out, entry, &entry->descriptor->fields[0]);
+	(void)fputs(": ", out);
+	json_print_field(out, entry, &entry->descriptor->fields[1]);
+}
+
 void json_print_field(FILE *out, const ProtobufCMessage *message,
 		      const ProtobufCFieldDescriptor *field)
 {
@@ -217,12 +232,17 @@ void json_print_field(FILE *out, const ProtobufCMessage *message,
 		print_value(out, field, value);
 		return;
 	}
-	(void)fputc('[', out);
+	(void)fputc(json_is_map(field) ? '{' : '[', out);
 	for (size_t i = 0; i < *(const size_t *)member(message, field->quantifier_offset); i++) {
+		const void *item = *(char *const *)value + i * json_value_size(field);
+
 		(void)fputs(i ? "," : "", out);
-		print_value(out, field, *(char *const *)value + i * json_value_size(field));
+		if (json_is_map(field))
+			print_entry(out, *(ProtobufCMessage *const *)item);
+		else
+			print_value(out, field, item);
 	}
-	(void)fputc(']', out);
+	(void)fputc(json_is_map(field) ? '}' : ']', out);
 }
 
 struct json_object json_begin(FILE *out)

@@ -1,7 +1,7 @@
 /*
  * Writing JSON, and any message as JSON by its descriptor. Every field is written, under its own
- * name. An enum is its name in lower case, bytes are base64, an `id` is a string, and an absent
- * message is null. A field NAME_ns is NAME, an RFC 3339 time, or null for 0.
+ * name. An enum is its name in lower case, bytes are base64, an `id` is a string, a map is an
+ * object, and an absent message is null. A field NAME_ns is NAME, an RFC 3339 time, or null for 0.
  */
 #pragma once
 
@@ -29,6 +29,7 @@ void json_print_field(FILE *out, const ProtobufCMessage *message,
 		      const ProtobufCFieldDescriptor *field);
 
 bool json_is_time(const ProtobufCFieldDescriptor *field);
+bool json_is_map(const ProtobufCFieldDescriptor *field); /* Its keys are strings. */
 
 /* How much of a field's name is its key. */
 size_t json_name_length(const ProtobufCFieldDescriptor *field);

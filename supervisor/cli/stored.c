@@ -117,7 +117,9 @@ int cli_snapshot_create(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_SNAPSHOT);
 	auto_dialogue struct dialogue remote = REMOTE_INIT;
+	SnapshotCall snapshot = SNAPSHOT_CALL__INIT;
 
+	call.snapshot = &snapshot;
 	if (dialogue_ask(&remote, &call, err) < 0)
 		return -1;
 	if (remote.answer->n_storage != 1)

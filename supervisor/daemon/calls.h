@@ -16,11 +16,25 @@ operation call_create, call_attach, call_detach;
 operation call_list, call_inspect, call_extend, call_stop, call_pause, call_resume, call_reset,
 	call_expire, call_destroy;
 
+/* life.c */
+
+/* Resumes the call's sandbox if it is dozing. */
+int life_rouse(struct call *call, struct error *err) must_check;
+
 /* network.c */
 operation call_network;
 
 /* exec.c, history.c */
 operation call_exec, call_commands, call_logs, call_wait_for, call_kill;
+
+/* input.c */
+operation call_input;
+
+/* Fills in the `command` of a call that names one by its `pid`. */
+int jobs_resolve_pid(struct call *call, struct error *err) must_check;
+
+/* passes.c */
+operation call_pass;
 
 /* files.c, export.c */
 operation call_put, call_get, call_list_files, call_stat, call_mkdir, call_move, call_remove,

@@ -53,6 +53,7 @@ static const struct route {
 	ROUTE(LOGS) = { call_logs, AGENTS | CONFINED, ON_SANDBOX | USES },
 	ROUTE(WAIT) = { call_wait_for, AGENTS | CONFINED, ON_SANDBOX | USES | SHOWS },
 	ROUTE(KILL) = { call_kill, AGENTS | CONFINED, ON_SANDBOX | USES, "kill" },
+	ROUTE(INPUT) = { call_input, AGENTS | CONFINED, ON_SANDBOX | USES | LIVE, "input" },
 	ROUTE(CONNECT) = { call_connect, AGENTS | LINKS | CONFINED, ON_SANDBOX | USES | LIVE,
 			   "connect_port" },
 
@@ -91,6 +92,7 @@ static const struct route {
 	ROUTE(REMOVE_TOKEN) = { call_remove_token, ADMINS | CONFINED, 0, "remove_token" },
 	ROUTE(WHOAMI) = { call_whoami, ALL | LINKS | CONFINED },
 	ROUTE(LINK) = { call_link, AGENTS | CONFINED, ON_SANDBOX, "link" },
+	ROUTE(PASS) = { call_pass, AGENTS, ON_SANDBOX | LIVE | SHOWS, "pass" },
 };
 
 static int choose_for_user(struct call *call, const struct survey *survey, struct error *err)
@@ -254,6 +256,17 @@ static int admit(const struct route *route, struct call *call, Call *request, st
 	return token && token->role == TOKEN__ROLE__LINK ? aim_link(token, request, err) : 0;
 }
 
+static int check_user(const struct call *call, struct error *err)
+{
+	const char *user = call->request->user, *own = call->instance->view->environment->user;
+
+	if (*user && !streq(user, own))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "this sandbox has no user \"%.64s\", only \"%s\"; name none", user,
+			    own);
+	return 0;
+}
+
 static int run(const struct route *route, struct call *call, struct error *err)
 {
 	const Call *request = call->request;
@@ -266,11 +279,15 @@ static int run(const struct route *route, struct call *call, struct error *err)
 				    "there is no sandbox \"%.80s\"; `cubby ls` lists yours",
 				    request->sandbox);
 		instance_enter(instance, call, route->flags & USES);
+		if (check_user(call, err) < 0 || jobs_resolve_pid(call, err) < 0)
+			return -1;
 	}
 	if (tools_admit(call, err) < 0)
 		return -1;
 	if (call->client->cut_off)
 		return tokens_refuse(err);
+	if ((route->flags & (USES | LOCKED)) == USES && life_rouse(call, err) < 0)
+		return -1;
 	if (route->flags & LOCKED)
 		return run_locked(route, call, err);
 	if ((route->flags & LIVE) && instance_require_live(call->instance, err) < 0)
@@ -304,7 +321,7 @@ void dispatch_call(struct client *client, struct received *received)
 		failure = failure_from_error(&err);
 		call.answer = (Answer)ANSWER__INIT;
 		call.answer.failure = &failure;
-	} else if ((route->flags & SHOWS) && call.instance) {
+	} else if (((route->flags & SHOWS) || request.describe) && call.instance) {
 		call.answer.sandbox = instance_view(call.instance);
 	}
 	audit_finish(&call, call.answer.failure ? call.answer.failure->code : "ok");

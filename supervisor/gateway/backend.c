@@ -83,6 +83,8 @@ int backend_start(const struct backend *backend, struct dialogue *dialogue, Call
 		  const struct frame_fds *fds, struct error *err)
 {
 	call->token = (char *)backend->token;
+	call->user = (char *)(backend->user ?: "");
+	call->signature = backend->signature;
 	if (!*call->tenant)
 		call->tenant = (char *)backend->tenant;
 	if (!*call->agent)

@@ -3,10 +3,12 @@
 
 #include "supervisor/dialogue.h"
 
-/* On whose behalf. `tenant` and `agent` are for the calls that name none. No string is NULL. */
+/* On whose behalf. `tenant` and `agent` are for the calls that name none.  */
 struct backend {
 	const char *token, *tenant, *agent;
 	struct pollfd cancel; /* The event that means that the client has gone. */
+	const char *user;     /* These two may be NULL. */
+	Signature *signature;
 };
 
 /* From now on connections come by this channel, and only tokens count on them. */

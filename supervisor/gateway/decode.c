@@ -106,14 +106,6 @@ const ProtobufCFieldDescriptor *decode_find(const ProtobufCMessageDescriptor *ty
 	return NULL;
 }
 
-bool decode_is_map(const ProtobufCFieldDescriptor *field)
-{
-	const ProtobufCMessageDescriptor *type = field->descriptor;
-
-	return field->type == PROTOBUF_C_TYPE_MESSAGE && type->n_fields == 2 &&
-	       streq(type->fields[0].name, "key") && streq(type->fields[1].name, "value");
-}
-
 static struct place inside(const struct place *outer, const char *name)
 {
 	struct place place;
@@ -329,7 +321,7 @@ static int read_map(ProtobufCMessage *message, const ProtobufCFieldDescriptor *f
 static int read_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field,
 		      json_t *value, const struct place *place, struct error *err)
 {
-	if (decode_is_map(field))
+	if (json_is_map(field))
 		return read_map(message, field, value, place, err);
 	if (field->label != PROTOBUF_C_LABEL_REPEATED)
 		return add_value(message, field, value, place, err);
@@ -417,7 +409,7 @@ int decode_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *fiel
 	const struct place place = place_of(field);
 	void *slot;
 
-	if (decode_is_map(field)) {
+	if (json_is_map(field)) {
 		const char *equals = strchr(text, '=');
 		auto_free char *key = equals ? strndup(text, (size_t)(equals - text)) : NULL;
 

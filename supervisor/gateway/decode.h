@@ -40,6 +40,3 @@ int decode_member(ProtobufCMessage *message, const ProtobufCFieldDescriptor *fie
 /* The same from bare text, as in a query. A map takes KEY=VALUE; no other message is taken. */
 int decode_field(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, const char *text,
 		 struct error *err) must_check;
-
-/* Whether it is a `map<string, string>`. */
-bool decode_is_map(const ProtobufCFieldDescriptor *field);

@@ -74,6 +74,8 @@ int exchange_reply_owned(struct exchange *exchange, unsigned status, const char 
 int exchange_reply_file(struct exchange *exchange, unsigned status, const char *type, int file,
 			uint64_t offset, uint64_t size);
 
+bool exchange_has_replied(const struct exchange *exchange); /* Or has begun to. */
+
 /* The error as JSON, under its code's status unless that is given. */
 int exchange_reply_error(struct exchange *exchange, unsigned status, const struct error *err);
 unsigned exchange_status_of(enum error_code code);

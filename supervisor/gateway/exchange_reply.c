@@ -93,6 +93,11 @@ int exchange_reply_file(struct exchange *exchange, unsigned status, const char *
 	return settle(exchange, status, type, response);
 }
 
+bool exchange_has_replied(const struct exchange *exchange)
+{
+	return passage_of(exchange)->response != NULL;
+}
+
 int exchange_reply_error(struct exchange *exchange, unsigned status, const struct error *err)
 {
 	Failure failure = failure_from_error((struct error *)err);

@@ -45,7 +45,7 @@ json_t *schema_of_field(const ProtobufCFieldDescriptor *field, enum schema_use u
 {
 	json_t *value;
 
-	if (use == SCHEMA_READ && decode_is_map(field))
+	if (json_is_map(field))
 		return json_pack("{ss s{ss}}", "type", "object", "additionalProperties", "type",
 				 "string");
 	value = of_value(field, use, components);

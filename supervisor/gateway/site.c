@@ -141,6 +141,8 @@ static int serve_own(struct exchange *exchange, const struct authority *host, st
 		return fail(err, ERR_DENIED, "pages of another origin may not call this gateway");
 	if (streq(exchange->path, "/mcp") || streq(exchange->path, "/mcp/"))
 		return mcp_serve(exchange, err);
+	if (e2b_has_path(exchange->path))
+		return e2b_serve(exchange, NULL, err);
 	return api_serve(exchange, err);
 }
 

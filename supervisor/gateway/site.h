@@ -16,14 +16,18 @@ const char *site_origin(const struct exchange *exchange, char text[ORIGIN_TEXT])
 int site_port_origin(const struct exchange *exchange, const char *sandbox, unsigned port,
 		     char text[ORIGIN_TEXT], struct error *err) must_check;
 
-/* Checks Host and Origin, and passes the request to one of the three below. */
+/* Checks Host and Origin, and passes the request to one of those below. */
 exchange_handler site_serve;
 
-/* In api/: every path on the gateway's own names but /mcp. Any Origin is the gateway's own. */
+/* In api/: every path on the gateway's own names but these. Any Origin is the gateway's own. */
 exchange_handler api_serve;
 
 /* In mcp/: /mcp, likewise. */
 exchange_handler mcp_serve;
+
+/* In e2b/: its paths, likewise. `sandbox` is NULL unless the Host named one. */
+bool e2b_has_path(const char *path);
+int e2b_serve(struct exchange *exchange, const char *sandbox, struct error *err) must_check;
 
 /* In ports/: every path on a port's `origin`. The request's Origin has not been checked. */
 int ports_serve(struct exchange *exchange, const char *origin, const char *sandbox, unsigned port,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("daemon", "gateway", "harness", "network")
+pytest.register_assert_rewrite("daemon", "e2b", "gateway", "harness", "network")
 import harness  # noqa: E402
 import network  # noqa: E402
 import servers  # noqa: E402

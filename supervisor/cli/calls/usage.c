@@ -37,6 +37,8 @@ static const struct view lines = { "usage", add_members,
 int cli_usage(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_USAGE);
+	UsageCall usage = USAGE_CALL__INIT;
 
+	call.usage = &usage;
 	return listing_show(&lines, arguments, &call, err);
 }

@@ -92,7 +92,13 @@ struct api_request {
 /* A call of this operation on this sandbox, to go in place of the request's. */
 #define API_CALL(id, NAME, member, value)                                               \
 	((Call){ PROTOBUF_C_MESSAGE_INIT(&call__descriptor), "", (id), "", .token = "", \
-		 .operation_case = CALL__OPERATION_##NAME, .member = (value) })
+		 .user = "", .operation_case = CALL__OPERATION_##NAME, .member = (value) })
+
+/* serve.c */
+
+bool api_path_matches(const char *pattern, const char *path);
+api_step api_request_open; /* Its `out`. */
+void api_request_done(struct api_request *request);
 
 /* input.c: from the request to its fields, and from those to its call. */
 
@@ -148,6 +154,9 @@ api_step api_send;   /* Replies with what has been written to `out`. */
 int api_reply(struct api_request *request, const ProtobufCMessage *message, struct error *err)
 	must_check;
 api_step api_serve_plainly;
+
+/* Sends what is in `out`. The headers wait for this, so that an early failure has its status. */
+int api_send_piece(struct api_request *request, const char *type, struct error *err) must_check;
 
 /* The caller writes the event's JSON to `out` between these two. */
 void api_begin_event(struct api_request *request, const char *name);

@@ -86,7 +86,7 @@ bool api_takes_query(const struct api_route *route, const char *name)
 	if (!api_offers(route, name))
 		return false;
 	field = api_find_field(route, name, &part);
-	if (field->type == PROTOBUF_C_TYPE_MESSAGE && !decode_is_map(field))
+	if (field->type == PROTOBUF_C_TYPE_MESSAGE && !json_is_map(field))
 		return false;
 	return !api_takes_json(route) || (route->flags & API_QUERY) || streq(name, "tenant") ||
 	       streq(name, "agent");

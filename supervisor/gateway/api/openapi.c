@@ -112,7 +112,7 @@ static json_t *field_schema(const struct api_route *route, const char *name, boo
 	size_t part;
 	const ProtobufCFieldDescriptor *field = api_find_field(route, name, &part);
 
-	if (in_query && decode_is_map(field))
+	if (in_query && json_is_map(field))
 		return json_pack("{ss so}", "type", "array", "items", text_schema());
 	return schema_of_field(field, SCHEMA_READ, schemas);
 }

@@ -31,16 +31,14 @@ static int flush(struct api_request *request, struct error *err)
 	return fflush(request->out) != 0 || ferror(request->out) ? api_no_memory(err) : 0;
 }
 
-/* The headers wait for the first event, so that an early failure has its own status. */
-static int send_events(struct api_request *request, struct error *err)
+int api_send_piece(struct api_request *request, const char *type, struct error *err)
 {
 	if (flush(request, err) < 0)
 		return -1;
 	rewind(request->out);
 	if (!request->begun) {
 		exchange_add_header(request->exchange, "X-Accel-Buffering", "no"); /* For nginx. */
-		if (exchange_begin(request->exchange, 200, EVENTS_TYPE, EXCHANGE_UNKNOWN_SIZE,
-				   err) < 0)
+		if (exchange_begin(request->exchange, 200, type, EXCHANGE_UNKNOWN_SIZE, err) < 0)
 			return -1;
 		request->begun = true;
 	}
@@ -55,7 +53,7 @@ void api_begin_event(struct api_request *request, const char *name)
 int api_end_event(struct api_request *request, struct error *err)
 {
 	(void)fputs("\n\n", request->out);
-	return send_events(request, err);
+	return api_send_piece(request, EVENTS_TYPE, err);
 }
 
 int api_event(struct api_request *request, const char *name, const ProtobufCMessage *message,
@@ -79,8 +77,8 @@ int api_await(struct api_request *request, struct pollfd other, struct error *er
 			return fail(err, ERR_UNAVAILABLE, "interrupted");
 		if (ready > 0)
 			return events[0].revents != 0;
-		if (ready == 0 &&
-		    (fputs(": waiting\n\n", request->out), send_events(request, err)) < 0)
+		if (ready == 0 && (fputs(": waiting\n\n", request->out),
+				   api_send_piece(request, EVENTS_TYPE, err)) < 0)
 			return -1;
 	}
 }

@@ -5,7 +5,7 @@
 
 #define SMALL_BODY (64 * KIB)
 
-static bool matches(const char *pattern, const char *path)
+bool api_path_matches(const char *pattern, const char *path)
 {
 	while (*pattern) {
 		if (*pattern == '{' && *path && *path != '/') {
@@ -22,7 +22,7 @@ static const struct api_route *find_route(const struct exchange *exchange)
 {
 	for (size_t i = 0; i < api_route_count; i++)
 		if (streq(api_routes[i].method, exchange->method) &&
-		    matches(api_routes[i].path, exchange->path))
+		    api_path_matches(api_routes[i].path, exchange->path))
 			return &api_routes[i];
 	return NULL;
 }
@@ -34,7 +34,7 @@ static int refuse_path(struct exchange *exchange, struct error *err)
 	if (exchange_authenticate(exchange, err) < 0)
 		return -1;
 	for (size_t i = 0; i < api_route_count; i++)
-		if (matches(api_routes[i].path, exchange->path))
+		if (api_path_matches(api_routes[i].path, exchange->path))
 			end = stpcpy(stpcpy(end, *methods ? ", " : ""), api_routes[i].method);
 	if (!*methods && exchange->path[1] && !strrchr(exchange->path, '/')[1])
 		return fail(
@@ -47,7 +47,16 @@ static int refuse_path(struct exchange *exchange, struct error *err)
 	return exchange_reply_error(exchange, 405, err);
 }
 
-static void request_done(struct api_request *request)
+int api_request_open(struct api_request *request, struct error *err)
+{
+	request->out = open_memstream(&request->text, &request->size);
+	if (!request->out)
+		return api_no_memory(err);
+	(void)__fsetlocking(request->out, FSETLOCKING_BYCALLER);
+	return 0;
+}
+
+void api_request_done(struct api_request *request)
 {
 	backend_done(&request->dialogue);
 	for (size_t i = 0; i < API_PARTS; i++)
@@ -63,10 +72,8 @@ static int serve(struct api_request *request, struct error *err)
 {
 	const struct api_route *route = request->route;
 
-	request->out = open_memstream(&request->text, &request->size);
-	if (!request->out)
-		return api_no_memory(err);
-	(void)__fsetlocking(request->out, FSETLOCKING_BYCALLER);
+	if (api_request_open(request, err) < 0)
+		return -1;
 	request->events = (route->flags & API_EVENTS) &&
 			  exchange_lists(request->exchange, "Accept", EVENTS_TYPE);
 	if (api_read_input(request, err) < 0)
@@ -82,7 +89,7 @@ static int serve(struct api_request *request, struct error *err)
  */
 int api_serve(struct exchange *exchange, struct error *err)
 {
-	__attribute__((cleanup(request_done))) struct api_request request = {
+	__attribute__((cleanup(api_request_done))) struct api_request request = {
 		exchange, find_route(exchange), .call = CALL__INIT, .dialogue = BACKEND_DIALOGUE
 	};
 	struct error refusal;
