@@ -84,6 +84,7 @@ static const struct key spec_keys[] = {
 	{ "max_import", &values_size, NULL, 1, 1024 * TIB },
 	{ "max_export", &values_size, NULL, 1, 1024 * TIB },
 	{ "audit_arguments", &values_boolean, "false" },
+	{ "public_ports", &values_boolean, "false" },
 	{ "network" },
 	{ NULL },
 };
