@@ -2,7 +2,7 @@
 # A script finds the packages if it is in $(NODE_DIR), or in a folder that links to node_modules.
 NODE_DIR := $(BUILD)/node
 
-test test-e2e test-v2: $(NODE_DIR)/installed
+test test-e2e test-v2 bench: $(NODE_DIR)/installed
 
 $(NODE_DIR)/node:
 	@mkdir -p $(@D)

@@ -109,7 +109,7 @@ def stopwatch(action: Callable[..., object], *args: Any, **keywords: Any) -> flo
 
 @contextlib.contextmanager
 def running(warm: int = 0, options: Sequence[str] = ()) -> Iterator[Client]:
-    """With `warm`, the templates warm-disk and warm-memory have pools of that size."""
+    """With `warm`, the three templates with that word in their names have pools of that size."""
     apply_policy(warm)
     with open(SCRATCH / "cubbyd.log", "a") as log, \
             subprocess.Popen(["/usr/local/bin/cubbyd", *options], stderr=log) as daemon:

@@ -51,7 +51,7 @@ def run_creation() -> None:
             client.destroy_all()
             peers.remove_cgroups()
             time.sleep(0.05)
-            while len(os.listdir(RECORDS)) != 2 * POOL:
+            while len(os.listdir(RECORDS)) != 3 * POOL:
                 time.sleep(0.01)
             time.sleep(0.05)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import density
+import e2b
 import gateway
 import live
 import network
@@ -17,8 +18,8 @@ from timing import CUBBY, SCRATCH, apply_policy
 
 PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
          "build": transfer.run_build, "live": live.run, "gateway": gateway.run,
-         "images": storage.run_images, "snapshots": storage.run_snapshots, "remote": remote.run,
-         "density": density.run}
+         "e2b": e2b.run, "images": storage.run_images, "snapshots": storage.run_snapshots,
+         "remote": remote.run, "density": density.run}
 
 
 def leave_overlays() -> None:

@@ -15,8 +15,11 @@ specs:
   online-disk: {disk: 16MiB, network: {allow: ["*"]}}
   wide-online: {<<: *wide, storage: memory, network: {allow: ["*"]}}
   wide-named: {<<: *wide, storage: memory, network: {allow: [bench.test]}}
+  base: &base {network: {allow: ["*"]}}
+  base-warm: {<<: *base, warm: WARM}
 environments:
   host: {image: host}
+  base: {image: host, user: user, workdir: /home/user}
   MORE_ENVIRONMENTS
 templates:
   disk: {spec: disk, environment: host}
@@ -31,3 +34,5 @@ templates:
   online-disk: {spec: online-disk, environment: host}
   wide-online: {spec: wide-online, environment: host}
   wide-named: {spec: wide-named, environment: host}
+  base: &e2b {spec: base, environment: base, file_roots: [workspace, tmp], concurrency: parallel}
+  base-warm: {<<: *e2b, spec: base-warm}
