@@ -1,5 +1,6 @@
 #include "supervisor/gateway/decode.h"
 
+#include "proto/verbatim.pb-c.h"
 #include "supervisor/cli/values.h"
 #include "supervisor/json.h"
 
@@ -231,12 +232,28 @@ static const char *number_text(const json_t *value, char text[static 24])
 static int read_object(const ProtobufCMessageDescriptor *type, json_t *value,
 		       ProtobufCMessage **ret, const struct place *place, struct error *err);
 
+static int read_verbatim(const json_t *value, Verbatim **ret, struct error *err)
+{
+	char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+
+	*ret = text ? malloc(sizeof **ret) : NULL;
+	if (!*ret) {
+		free(text);
+		return out_of_memory(err);
+	}
+	verbatim__init(*ret);
+	(*ret)->json = text;
+	return 0;
+}
+
 static int read_value(const ProtobufCFieldDescriptor *field, json_t *value, void *slot,
 		      const struct place *place, struct error *err)
 {
 	const char *text = json_string_value(value);
 	char number[24];
 
+	if (field->descriptor == &verbatim__descriptor)
+		return read_verbatim(value, slot, err);
 	if (field->type == PROTOBUF_C_TYPE_MESSAGE)
 		return read_object(field->descriptor, value, slot, place, err);
 	if (text && strlen(text) != json_string_length(value))

@@ -1,7 +1,7 @@
 /*
  * Reading JSON into any message by its descriptor: the inverse of supervisor/json.h. It is strict,
  * and a failure is invalid_argument and names the field. A null counts as absent, a map is an
- * object, and a time may also be a date, or a duration ago.
+ * object, and a time may also be a date, or a duration ago. A Verbatim takes any value.
  */
 #pragma once
 
