@@ -77,7 +77,7 @@ const struct api_route api_routes[] = {
 	{ "GET", SANDBOX "/network", "getNetwork", "Show its network rules", OP(NETWORK),
 	  NULL, "network" },
 	{ "PUT", SANDBOX "/network", "narrowNetwork", "Narrow its network; no rules close it",
-	  OP(NETWORK), "allow deny allow_cidrs deny_cidrs host_ports", "network",
+	  OP(NETWORK), "allow deny allow_cidrs deny_cidrs except_cidrs host_ports", "network",
 	  .also = &network_rules__descriptor, .serve = serve_network },
 	{ "DELETE", SANDBOX "/network", "resetNetwork", "Return to the spec's network rules",
 	  OP(NETWORK), NULL, "network", .fixed = { "reset", "true" } },
