@@ -17,7 +17,7 @@
 #define DAY_MS (MINUTE_MS * 60 * 24)
 #define MAX_LIFETIME_MS (DAY_MS * 36500)
 
-static char *const role_names[] = {
+char *const tokens_role_names[] = {
 	[TOKEN__ROLE__AGENT] = "agent",
 	[TOKEN__ROLE__APPROVER] = "approver",
 	[TOKEN__ROLE__ADMIN] = "admin",
@@ -31,7 +31,7 @@ static int check_room(const Token *wanted, struct error *err)
 	const struct token *token;
 
 	TAILQ_FOREACH(token, &tokens_all, link) {
-		if ((token->view->role == TOKEN__ROLE__LINK) != is_link ||
+		if ((token->view->role == TOKEN__ROLE__LINK) != is_link || token->view->pass ||
 		    !streq(token->view->tenant, wanted->tenant))
 			continue;
 		of_tenant++;
@@ -45,15 +45,15 @@ static int check_room(const Token *wanted, struct error *err)
 }
 
 /* A process may have groups that its user has lost, or never had. Its token would not work. */
-static int check_standing(const struct call *call, const char *tenant, struct error *err)
+int tokens_check_maker(const struct call *call, struct error *err)
 {
-	struct standing *standing = standing_of(
-		call->token ? call->token->stored->uid : call->client->caller.uid, tenant);
+	const char *tenant = call->entry.tenant;
+	struct standing *standing = standing_of(tokens_user(call), tenant);
 
 	if (!standing)
 		return no_memory(err);
 	if (standing_holds(standing, call->client->survey))
-		return 0;
+		return call->token && !tokens_live(call->token) ? tokens_refuse(err) : 0;
 	return fail(
 		err, ERR_DENIED,
 		"the policy and the host's list of groups do not let you act for the tenant %s, "
@@ -61,34 +61,57 @@ static int check_standing(const struct call *call, const char *tenant, struct er
 		tenant);
 }
 
-/* For the call's sandbox if it has one. It never outlasts the call's own token. */
-static int make(struct call *call, const Token *wanted, uint64_t lifetime_ms, struct error *err)
+/* It never outlasts the call's own token. */
+int tokens_describe(const struct call *call, Token *view, char id[TOKEN_ID_LENGTH + 1],
+		    uint64_t lifetime_ms, struct error *err)
 {
 	const int64_t latest_ns = call->token ? call->token->view->expires_ns : 0;
+
+	if (hex_draw(id, TOKEN_ID_LENGTH) < 0)
+		return fail(err, ERR_UNAVAILABLE, "cannot draw an id: %m; try again");
+	view->id = id;
+	view->tenant = call->entry.tenant;
+	view->sandbox = call->entry.sandbox;
+	view->created_ns = clock_ns(CLOCK_REALTIME);
+	view->expires_ns = lifetime_ms ? view->created_ns + (int64_t)lifetime_ms * NS_PER_MS : 0;
+	if (latest_ns && (!view->expires_ns || view->expires_ns > latest_ns))
+		view->expires_ns = latest_ns;
+	return 0;
+}
+
+static int store(struct call *call, struct token *token, struct error *err)
+{
+	call->entry.outcome = "ok";
+	store_begin();
+	tokens_store(token);
+	audit_insert(&call->entry);
+	if (store_commit(err) < 0) {
+		tokens_delist(token);
+		return -1;
+	}
+	call->entry.operation = NULL;
+	return store_flush(err);
+}
+
+static int make(struct call *call, const Token *wanted, uint64_t lifetime_ms, struct error *err)
+{
 	char id[TOKEN_ID_LENGTH + 1], secret[TOKEN_SECRET_TEXT] = TOKEN_PREFIX;
 	Token view = *wanted, *shown;
+	struct token *token;
 
-	view.tenant = call->entry.tenant;
-	view.sandbox = call->entry.sandbox;
-	if (check_standing(call, view.tenant, err) < 0 || check_room(&view, err) < 0)
+	if (tokens_check_maker(call, err) < 0 ||
+	    tokens_describe(call, &view, id, lifetime_ms, err) < 0 || check_room(&view, err) < 0)
 		return -1;
-	if (hex_draw(id, TOKEN_ID_LENGTH) < 0 ||
-	    hex_draw(secret + strlen(TOKEN_PREFIX), TOKEN_DIGITS) < 0)
+	if (hex_draw(secret + strlen(TOKEN_PREFIX), TOKEN_DIGITS) < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot draw a secret: %m; try again");
-	view.id = id;
-	view.created_ns = clock_ns(CLOCK_REALTIME);
-	view.expires_ns = lifetime_ms ? view.created_ns + (int64_t)lifetime_ms * NS_PER_MS : 0;
-	if (latest_ns && (!view.expires_ns || view.expires_ns > latest_ns))
-		view.expires_ns = latest_ns;
 	view.secret = secret;
 	shown = call->answer.token = call_own(call, message_copy(&view.base));
 	if (!shown)
 		return no_memory(err);
 	view.secret = "";
 	call->entry.subject = shown->id;
-	if (call->token && !tokens_live(call->token))
-		return tokens_refuse(err);
-	return tokens_add(call, &view, secret, err) ? store_flush(err) : -1;
+	token = tokens_enlist(call, &view, secret, err);
+	return token ? store(call, token, err) : -1;
 }
 
 int call_add_token(struct call *call, struct error *err)
@@ -99,7 +122,7 @@ int call_add_token(struct call *call, struct error *err)
 	if ((unsigned)wanted->role > TOKEN__ROLE__ADMIN)
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a token's role is agent, approver or admin");
-	call->entry.role = role_names[wanted->role];
+	call->entry.role = tokens_role_names[wanted->role];
 	if (wanted->lifetime_ms > MAX_LIFETIME_MS)
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a lifetime is at most 100 years; give none for a token with no end");
@@ -226,7 +249,7 @@ int call_remove_token(struct call *call, struct error *err)
 		call->entry.tenant = view->tenant;
 		call->entry.sandbox = view->sandbox;
 		call->entry.subject = view->id;
-		call->entry.role = role_names[view->role];
+		call->entry.role = tokens_role_names[view->role];
 	}
 	if (tokens_sweep(err) < 0)
 		return -1;
@@ -236,11 +259,15 @@ int call_remove_token(struct call *call, struct error *err)
 
 int call_whoami(struct call *call, struct error *err)
 {
-	Token user = TOKEN__INIT;
+	const struct instance *instance = registry_by_id(tokens_confinement(call));
+	Token view = TOKEN__INIT;
 
-	user.tenant = (char *)call->grants->tenant;
-	user.role = TOKEN__ROLE__ADMIN;
-	call->answer.token =
-		call->token ? call->token->view : call_own(call, message_copy(&user.base));
+	view.tenant = (char *)call->grants->tenant;
+	view.role = TOKEN__ROLE__ADMIN;
+	if (call->token)
+		view = *call->token->view;
+	if (instance)
+		view.exposure = instance->view->exposure;
+	call->answer.token = call_own(call, message_copy(&view.base));
 	return call->answer.token ? 0 : no_memory(err);
 }

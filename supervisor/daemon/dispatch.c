@@ -2,7 +2,7 @@
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
-#include "supervisor/daemon/tokens.h"
+#include "supervisor/daemon/passes.h"
 
 #define MAX_AGENT 128
 
@@ -24,6 +24,8 @@ enum {
 	ALL = AGENTS | APPROVERS,
 	LINKS = 1 << TOKEN__ROLE__LINK,
 	CONFINED = 1 << 8, /* Also if their token is confined to a sandbox. */
+	PASSES = 1 << 9,   /* Also if it is a pass. */
+	INSIDE = AGENTS | CONFINED | PASSES,
 };
 
 #define ROUTE(name) [CALL__OPERATION_##name]
@@ -35,7 +37,7 @@ static const struct route {
 } routes[] = {
 	ROUTE(CREATE) = { call_create, AGENTS, SHOWS, "create" },
 	ROUTE(LIST) = { call_list, ALL | CONFINED },
-	ROUTE(INSPECT) = { call_inspect, ALL | CONFINED, ON_SANDBOX | SHOWS },
+	ROUTE(INSPECT) = { call_inspect, ALL | CONFINED | PASSES, ON_SANDBOX | SHOWS },
 	ROUTE(EXTEND) = { call_extend, AGENTS | CONFINED, CHANGE, "extend" },
 	ROUTE(STOP) = { call_stop, AGENTS | CONFINED, CHANGE, "stop" },
 	ROUTE(PAUSE) = { call_pause, AGENTS | CONFINED, CHANGE, "pause" },
@@ -48,23 +50,22 @@ static const struct route {
 	ROUTE(SNAPSHOT) = { call_snapshot, AGENTS, CHANGE & ~SHOWS, "snapshot" },
 	ROUTE(EXPIRE) = { call_expire, AGENTS | CONFINED, CHANGE & ~LIVE, "expire" },
 
-	ROUTE(EXEC) = { call_exec, AGENTS | CONFINED, ON_SANDBOX | USES | LIVE, "exec" },
-	ROUTE(COMMANDS) = { call_commands, ALL | CONFINED, ON_SANDBOX },
-	ROUTE(LOGS) = { call_logs, AGENTS | CONFINED, ON_SANDBOX | USES },
-	ROUTE(WAIT) = { call_wait_for, AGENTS | CONFINED, ON_SANDBOX | USES | SHOWS },
-	ROUTE(KILL) = { call_kill, AGENTS | CONFINED, ON_SANDBOX | USES, "kill" },
-	ROUTE(INPUT) = { call_input, AGENTS | CONFINED, ON_SANDBOX | USES | LIVE, "input" },
-	ROUTE(CONNECT) = { call_connect, AGENTS | LINKS | CONFINED, ON_SANDBOX | USES | LIVE,
-			   "connect_port" },
+	ROUTE(EXEC) = { call_exec, INSIDE, ON_SANDBOX | USES | LIVE, "exec" },
+	ROUTE(COMMANDS) = { call_commands, ALL | CONFINED | PASSES, ON_SANDBOX },
+	ROUTE(LOGS) = { call_logs, INSIDE, ON_SANDBOX | USES },
+	ROUTE(WAIT) = { call_wait_for, INSIDE, ON_SANDBOX | USES | SHOWS },
+	ROUTE(KILL) = { call_kill, INSIDE, ON_SANDBOX | USES, "kill" },
+	ROUTE(INPUT) = { call_input, INSIDE, ON_SANDBOX | USES | LIVE, "input" },
+	ROUTE(CONNECT) = { call_connect, INSIDE | LINKS, ON_SANDBOX | USES | LIVE, "connect_port" },
 
-	ROUTE(PUT) = { call_put, AGENTS | CONFINED, ON_SANDBOX | USES, "put" },
-	ROUTE(GET) = { call_get, AGENTS | CONFINED, ON_SANDBOX | USES, "get" },
-	ROUTE(LIST_FILES) = { call_list_files, AGENTS | CONFINED, ON_SANDBOX | USES, "list" },
-	ROUTE(STAT) = { call_stat, AGENTS | CONFINED, ON_SANDBOX | USES, "stat" },
-	ROUTE(MKDIR) = { call_mkdir, AGENTS | CONFINED, ON_SANDBOX | USES, "mkdir" },
-	ROUTE(MOVE) = { call_move, AGENTS | CONFINED, ON_SANDBOX | USES, "move" },
-	ROUTE(REMOVE) = { call_remove, AGENTS | CONFINED, ON_SANDBOX | USES, "remove" },
-	ROUTE(WATCH) = { call_watch, AGENTS | CONFINED, ON_SANDBOX | USES, "watch" },
+	ROUTE(PUT) = { call_put, INSIDE, ON_SANDBOX | USES, "put" },
+	ROUTE(GET) = { call_get, INSIDE, ON_SANDBOX | USES, "get" },
+	ROUTE(LIST_FILES) = { call_list_files, INSIDE, ON_SANDBOX | USES, "list" },
+	ROUTE(STAT) = { call_stat, INSIDE, ON_SANDBOX | USES, "stat" },
+	ROUTE(MKDIR) = { call_mkdir, INSIDE, ON_SANDBOX | USES, "mkdir" },
+	ROUTE(MOVE) = { call_move, INSIDE, ON_SANDBOX | USES, "move" },
+	ROUTE(REMOVE) = { call_remove, INSIDE, ON_SANDBOX | USES, "remove" },
+	ROUTE(WATCH) = { call_watch, INSIDE, ON_SANDBOX | USES, "watch" },
 	ROUTE(EXPORT) = { call_export, AGENTS | LINKS | CONFINED, ON_SANDBOX | USES | SHOWS,
 			  "export" },
 
@@ -90,9 +91,9 @@ static const struct route {
 	ROUTE(ADD_TOKEN) = { call_add_token, ADMINS | CONFINED, MAY_NAME, "add_token" },
 	ROUTE(TOKENS) = { call_tokens, ADMINS | CONFINED, MAY_NAME },
 	ROUTE(REMOVE_TOKEN) = { call_remove_token, ADMINS | CONFINED, 0, "remove_token" },
-	ROUTE(WHOAMI) = { call_whoami, ALL | LINKS | CONFINED },
+	ROUTE(WHOAMI) = { call_whoami, ALL | LINKS | CONFINED | PASSES },
 	ROUTE(LINK) = { call_link, AGENTS | CONFINED, ON_SANDBOX, "link" },
-	ROUTE(PASS) = { call_pass, AGENTS, ON_SANDBOX | LIVE | SHOWS, "pass" },
+	ROUTE(PASS) = { call_pass, AGENTS | CONFINED, ON_SANDBOX | LIVE | SHOWS, "pass" },
 };
 
 static int choose_for_user(struct call *call, const struct survey *survey, struct error *err)
@@ -174,15 +175,21 @@ bool dispatch_text_ok(const char *text, size_t max_size)
 	return length > 0 && strlen(text) <= max_size;
 }
 
+static int no_sandbox(const Call *request, struct error *err)
+{
+	return fail(err, ERR_NOT_FOUND, "there is no sandbox \"%.80s\"; `cubby ls` lists yours",
+		    request->sandbox);
+}
+
 /* A caller that is not known leaves no record, so that anybody's flood cannot fill the disk. */
 static int identify(struct call *call, struct received *received, struct error *err)
 {
+	const Call *request = call->request;
 	struct client *client = call->client;
+	const bool by_token = client->adopted || *request->token || request->signature;
 
-	if ((client->adopted || *call->request->token) && tokens_enter(call, err) < 0)
-		return -1;
-	if (dispatch_choose_tenant(call, err) < 0)
-		return -1;
+	if ((by_token && tokens_enter(call, err) < 0) || dispatch_choose_tenant(call, err) < 0)
+		return passes_outlived(request) ? no_sandbox(request, err) : -1;
 	return call->token ? client_bill(client, received, call->token->account, err) : 0;
 }
 
@@ -198,6 +205,11 @@ static int check_role(const struct route *route, const struct call *call, struct
 
 	if (!(route->roles & 1U << role))
 		return fail(err, ERR_DENIED, "%s", refusals[role]);
+	if (call->token && call->token->view->pass && !(route->roles & PASSES))
+		return fail(
+			err, ERR_DENIED,
+			"a pass serves only a sandbox's commands, files and ports; use the token "
+			"that made it");
 	if (*tokens_confinement(call) && !(route->roles & CONFINED))
 		return fail(err, ERR_DENIED,
 			    "this token is confined to the sandbox %s; use one that is not",
@@ -208,6 +220,7 @@ static int check_role(const struct route *route, const struct call *call, struct
 /* Makes the request the link's own. */
 static int aim_link(const Token *link, Call *request, struct error *err)
 {
+	request->describe = false;
 	if (request->operation_case == CALL__OPERATION_EXPORT && link->export) {
 		request->export = link->export;
 		return 0;
@@ -217,7 +230,8 @@ static int aim_link(const Token *link, Call *request, struct error *err)
 		request->connect->port = link->port;
 		return 0;
 	}
-	if (request->operation_case == CALL__OPERATION_WHOAMI)
+	if (request->operation_case == CALL__OPERATION_WHOAMI ||
+	    (request->operation_case == CALL__OPERATION_CONNECT && link->pass))
 		return 0;
 	return fail(err, ERR_DENIED, "this link was made for something else; ask for another");
 }
@@ -275,9 +289,7 @@ static int run(const struct route *route, struct call *call, struct error *err)
 		struct instance *instance = registry_find(call, request->sandbox);
 
 		if (!instance)
-			return fail(err, ERR_NOT_FOUND,
-				    "there is no sandbox \"%.80s\"; `cubby ls` lists yours",
-				    request->sandbox);
+			return no_sandbox(request, err);
 		instance_enter(instance, call, route->flags & USES);
 		if (check_user(call, err) < 0 || jobs_resolve_pid(call, err) < 0)
 			return -1;

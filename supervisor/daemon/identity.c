@@ -5,9 +5,9 @@
 struct identity identity_of(const struct call *call)
 {
 	const struct token *token = call->token;
-	struct identity identity = { token ? token->stored->uid : call->client->caller.uid };
+	struct identity identity = { tokens_user(call) };
 
-	if (token && token->view->role == TOKEN__ROLE__LINK)
+	if (token && (token->view->role == TOKEN__ROLE__LINK || token->view->pass))
 		token = token->maker;
 	if (token)
 		(void)strncat(identity.token, token->view->id, TOKEN_ID_LENGTH);

@@ -10,7 +10,7 @@ struct identity {
 	char token[TOKEN_ID_LENGTH + 1]; /* Its id. */
 };
 
-/* A link counts as whoever made it. */
+/* A link or a pass counts as whoever made it. */
 struct identity identity_of(const struct call *call);
 
 /* "uid 1000" or "token ID". Returns text. */

@@ -1,6 +1,7 @@
 #include "supervisor/daemon/tokens.h"
 
-#include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/instance.h"
+#include "supervisor/daemon/passes.h"
 #include "supervisor/daemon/store.h"
 
 #include <search.h>
@@ -8,12 +9,13 @@
 #define SWEEP_MS 1000
 
 struct tokens tokens_all = TAILQ_HEAD_INITIALIZER(tokens_all);
+struct token *tokens_bookmark;
 
 static void *by_hash;
 static LIST_HEAD(, call) bearers; /* The calls under way that have a token. */
 
 /* A secret is random, so its hash needs no salt, and the time that a search takes tells nothing. */
-static void hash_secret(const char *secret, char ret[SHA256_TEXT])
+void tokens_hash(const char *secret, char ret[SHA256_TEXT])
 {
 	message_hash(secret, strnlen(secret, TOKEN_SECRET_TEXT), ret);
 }
@@ -65,11 +67,17 @@ static struct token *enlist(StoredToken *stored)
 		return NULL;
 	}
 	TAILQ_INSERT_TAIL(&tokens_all, token, link);
-	return token;
+	if (passes_enlist(token) == 0)
+		return token;
+	tokens_delist(token);
+	return NULL;
 }
 
-static void delist(struct token *token)
+void tokens_delist(struct token *token)
 {
+	if (tokens_bookmark == token)
+		tokens_bookmark = TAILQ_PREV(token, tokens, link);
+	passes_delist(token);
 	(void)tdelete(token, &by_hash, compare_hashes);
 	TAILQ_REMOVE(&tokens_all, token, link);
 	tokens_drop(token);
@@ -84,17 +92,30 @@ bool tokens_live(const struct token *token)
 	       (!*view->sandbox || registry_by_id(view->sandbox));
 }
 
-int tokens_enter(struct call *call, struct error *err)
+static struct token *recognise(struct call *call, struct error *err)
 {
+	const Call *request = call->request;
 	char sha256[SHA256_TEXT];
 
-	if (!*call->request->token)
-		return fail(err, ERR_UNAUTHENTICATED,
-			    "this needs a token; `cubby token create` makes one");
-	hash_secret(call->request->token, sha256);
-	call->token = find(sha256);
+	if (*request->token) {
+		struct token *token;
+
+		tokens_hash(request->token, sha256);
+		if (!(token = find(sha256)))
+			(void)tokens_refuse(err);
+		return token;
+	}
+	if (request->signature)
+		return signatures_find(call, err);
+	error_set(err, ERR_UNAUTHENTICATED, "this needs a token; `cubby token create` makes one");
+	return passes_public_link(request);
+}
+
+int tokens_enter(struct call *call, struct error *err)
+{
+	call->token = recognise(call, err);
 	if (!call->token)
-		return tokens_refuse(err);
+		return -1;
 	call->token->references++;
 	call->token->standing->calls++;
 	LIST_INSERT_HEAD(&bearers, call, bearer);
@@ -111,34 +132,28 @@ void tokens_leave(struct call *call)
 	call->token = NULL;
 }
 
-struct token *tokens_add(struct call *call, const Token *view, const char *secret,
-			 struct error *err)
+struct token *tokens_enlist(struct call *call, const Token *view, const char *secret,
+			    struct error *err)
 {
 	StoredToken stored = STORED_TOKEN__INIT;
 	char sha256[SHA256_TEXT];
 	struct token *token;
 
-	hash_secret(secret, sha256);
+	tokens_hash(secret, sha256);
 	stored.view = (Token *)view;
 	stored.sha256 = sha256;
-	stored.uid = call->token ? call->token->stored->uid : call->client->caller.uid;
+	stored.uid = tokens_user(call);
 	stored.maker_sha256 = call->token ? call->token->sha256 : "";
 	token = enlist(message_copy(&stored.base));
-	if (!token) {
+	if (!token)
 		(void)no_memory(err);
-		return NULL;
-	}
-	call->entry.outcome = "ok";
-	store_begin();
-	store_change("INSERT INTO tokens VALUES (?, ?)",
-		     SQL_VALUES(SQL_TEXT(view->id), SQL_MESSAGE(&stored)));
-	audit_insert(&call->entry);
-	if (store_commit(err) < 0) {
-		delist(token);
-		return NULL;
-	}
-	call->entry.operation = NULL;
 	return token;
+}
+
+void tokens_store(const struct token *token)
+{
+	store_change("INSERT INTO tokens VALUES (?, ?)",
+		     SQL_VALUES(SQL_TEXT(token->view->id), SQL_MESSAGE(token->stored)));
 }
 
 static int erase_ended(struct error *err)
@@ -155,7 +170,7 @@ static int erase_ended(struct error *err)
 	for (token = TAILQ_FIRST(&tokens_all); token; token = next) {
 		next = TAILQ_NEXT(token, link);
 		if (token->ended)
-			delist(token);
+			tokens_delist(token);
 	}
 	return 0;
 }
@@ -191,6 +206,7 @@ int tokens_start(struct error *err)
 	auto_rows sqlite3_stmt *rows =
 		store_query("SELECT stored FROM tokens ORDER BY rowid", NULL);
 
+	passkey_load();
 	while (store_next(rows)) {
 		StoredToken *stored = store_message(rows, 0, &stored_token__descriptor);
 

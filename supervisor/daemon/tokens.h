@@ -18,17 +18,25 @@ struct token {
 	unsigned references;
 	bool ended; /* It stays in the list until the database has forgotten it. */
 	TAILQ_ENTRY(token) link;
+
+	char secret[TOKEN_SECRET_TEXT]; /* Only of a pass, as is the next. */
+	struct token *sibling;
 };
 
 /* Oldest first, so each is after its maker. */
 extern TAILQ_HEAD(tokens, token) tokens_all;
 
+/* A place in that list for one who waits meanwhile. If its token goes, it moves to an older one. */
+extern struct token *tokens_bookmark;
+
 /* After the sandboxes have been loaded. */
 int tokens_start(struct error *err) must_check;
 
-/* Sets call->token from the secret in the request. From now on the call ends if the token does. */
+/* Sets call->token from what the request shows. From now on the call ends if the token does. */
 int tokens_enter(struct call *call, struct error *err) must_check;
 void tokens_leave(struct call *call);
+
+void tokens_hash(const char *secret, char ret[SHA256_TEXT]);
 
 /* Gives up one of its references. */
 void tokens_drop(struct token *token);
@@ -42,9 +50,17 @@ static inline const char *tokens_confinement(const struct call *call)
 	return call->token ? call->token->view->sandbox : "";
 }
 
-/* Stores a new one that the call made, with the call's record. It is not on the disk yet. */
-struct token *tokens_add(struct call *call, const Token *view, const char *secret,
-			 struct error *err) must_check;
+/* The user at the start of the call's chain of tokens. */
+static inline uid_t tokens_user(const struct call *call)
+{
+	return call->token ? call->token->stored->uid : call->client->caller.uid;
+}
+
+/* A new one that the call made. Store it in a transaction, and delist it if that fails. */
+struct token *tokens_enlist(struct call *call, const Token *view, const char *secret,
+			    struct error *err) must_check;
+void tokens_store(const struct token *token);
+void tokens_delist(struct token *token);
 
 /* Ends those that are not live, with their calls and what they made, and erases them. */
 int tokens_sweep(struct error *err) must_check;
@@ -54,3 +70,14 @@ static inline int tokens_refuse(struct error *err)
 	return fail(err, ERR_UNAUTHENTICATED,
 		    "the token is unknown, revoked or expired; ask for a new one");
 }
+
+/* access.c */
+
+extern char *const tokens_role_names[];
+
+/* Whether a token that the call made would work. It may wait. */
+int tokens_check_maker(const struct call *call, struct error *err) must_check;
+
+/* Fills in a new one's id and times, and the call's tenant and sandbox. */
+int tokens_describe(const struct call *call, Token *view, char id[TOKEN_ID_LENGTH + 1],
+		    uint64_t lifetime_ms, struct error *err) must_check;

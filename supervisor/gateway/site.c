@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #define LOCAL_DOMAIN "localhost" /* Browsers and curl take every name under it for loopback. */
+#define DATA_PORT 49983		 /* Where E2B's clients look for commands and files. */
 
 static const GatewaySetup *setup;
 
@@ -22,17 +23,16 @@ static const GatewayName *find_name(const char *host)
 	return NULL;
 }
 
-/* The length of the one label that host has before domain, or 0. */
-static size_t label_under(const char *host, const char *domain)
+static const char *after_label(const char *host)
 {
 	const char *dot = strchr(host, '.');
 
-	return dot && streq(dot + 1, domain) ? (size_t)(dot - host) : 0;
+	return dot ? dot + 1 : "";
 }
 
 static bool is_under_ports_domain(const char *host)
 {
-	return setup->ports_domain && label_under(host, setup->ports_domain->host);
+	return setup->ports_domain && streq(after_label(host), setup->ports_domain->host);
 }
 
 /* A proxy in front may have taken the TLS off. */
@@ -40,7 +40,7 @@ static bool is_secure(const char *host)
 {
 	const GatewayName *name = find_name(host);
 
-	if (!name && is_under_ports_domain(host))
+	if (!name && (is_under_ports_domain(host) || is_under_ports_domain(after_label(host))))
 		name = setup->ports_domain;
 	return name ? name->secure : *setup->certificate != '\0';
 }
@@ -98,20 +98,43 @@ const char *site_origin(const struct exchange *exchange, char text[ORIGIN_TEXT])
 	return format_origin(&host, text);
 }
 
+/* The domain for this client, or NULL. Also gives the port that it used. */
+static const char *choose_domain(const struct exchange *exchange, struct authority *ret_host)
+{
+	if (read_host(exchange, ret_host) && authority_is_loopback(ret_host))
+		return LOCAL_DOMAIN;
+	return setup->ports_domain ? setup->ports_domain->host : NULL;
+}
+
 int site_port_origin(const struct exchange *exchange, const char *sandbox, unsigned port,
 		     char text[ORIGIN_TEXT], struct error *err)
 {
 	struct authority host;
-	const bool local = read_host(exchange, &host) && authority_is_loopback(&host);
+	const char *domain = choose_domain(exchange, &host);
 
-	if (!local && !setup->ports_domain)
+	if (!domain)
 		return fail(err, ERR_DENIED,
 			    "this gateway has no domain for sandboxes' ports; the admin gives "
 			    "cubbyd one with --ports-domain");
-	(void)snprintf(host.host, sizeof host.host, "%u-%s.%s", port, sandbox,
-		       local ? LOCAL_DOMAIN : setup->ports_domain->host);
+	(void)snprintf(host.host, sizeof host.host, "%u-%s.%s", port, sandbox, domain);
 	(void)format_origin(&host, text);
 	return 0;
+}
+
+enum site_domain site_ports_domain(const struct exchange *exchange, const char *label,
+				   char text[ORIGIN_TEXT])
+{
+	struct authority host;
+	const char *domain = choose_domain(exchange, &host);
+	char origin[ORIGIN_TEXT];
+	bool secure;
+
+	if (!domain)
+		return SITE_NO_DOMAIN;
+	(void)snprintf(host.host, sizeof host.host, "%s.%s", label, domain);
+	secure = starts_with(format_origin(&host, origin), "https:");
+	(void)stpcpy(text, secure ? after_label(origin) : origin + strlen("http://"));
+	return secure ? SITE_BARE_DOMAIN : SITE_LABELLED_DOMAIN;
 }
 
 /* The port counts too: another server on this host is another origin. */
@@ -133,12 +156,48 @@ static bool origin_ok(const struct exchange *exchange, const struct authority *h
 	       streq(text, format_origin(&origin, expected));
 }
 
-static int serve_own(struct exchange *exchange, const struct authority *host, struct error *err)
+static int admit_own(struct exchange *exchange, const struct authority *host, struct error *err)
 {
 	exchange_add_header(exchange, "Cache-Control", "no-store");
 	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
 	if (!origin_ok(exchange, host))
 		return fail(err, ERR_DENIED, "pages of another origin may not call this gateway");
+	return 0;
+}
+
+/* Returns what follows the number, or NULL. */
+static const char *read_port(const char *text, unsigned *ret)
+{
+	char *rest;
+	const unsigned long port = strtoul(text, &rest, 10);
+
+	*ret = (unsigned)port;
+	return *text < '1' || *text > '9' || port > UINT16_MAX ? NULL : rest;
+}
+
+/* No browser sends these headers as it opens a page, so none can be shown on this origin. */
+static int serve_named_port(struct exchange *exchange, const char *port, struct error *err)
+{
+	char origin[ORIGIN_TEXT];
+	struct site_port to = { site_origin(exchange, origin),
+				exchange_header(exchange, "E2b-Sandbox-Id"), .on_api = true };
+	const char *rest = read_port(port, &to.port);
+
+	if (!rest || *rest || !to.sandbox)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "E2b-Sandbox-Port is from 1 to 65535, and needs E2b-Sandbox-Id");
+	exchange_add_header(exchange, "Content-Security-Policy", "sandbox");
+	return ports_serve(exchange, &to, err);
+}
+
+static int serve_own(struct exchange *exchange, const struct authority *host, struct error *err)
+{
+	const char *port = exchange_header(exchange, "E2b-Sandbox-Port");
+
+	if (admit_own(exchange, host, err) < 0)
+		return -1;
+	if (port && strtoul(port, NULL, 10) != DATA_PORT)
+		return serve_named_port(exchange, port, err);
 	if (streq(exchange->path, "/mcp") || streq(exchange->path, "/mcp/"))
 		return mcp_serve(exchange, err);
 	if (e2b_has_path(exchange->path))
@@ -146,35 +205,45 @@ static int serve_own(struct exchange *exchange, const struct authority *host, st
 	return api_serve(exchange, err);
 }
 
-/* The sandbox's part of a name such as 8080-SANDBOX.DOMAIN, or NULL. */
-static char *read_port_name(const char *host, unsigned *ret_port)
+static bool is_port_name(const char *host)
 {
-	char *rest;
-	unsigned long port = strtoul(host, &rest, 10);
+	return streq(after_label(host), LOCAL_DOMAIN) || is_under_ports_domain(host);
+}
 
-	if (*host < '1' || *host > '9' || port > UINT16_MAX || *rest != '-' ||
-	    (!label_under(host, LOCAL_DOMAIN) && !is_under_ports_domain(host)))
-		return NULL;
-	*ret_port = (unsigned)port;
-	return strndup(rest + 1, strcspn(rest + 1, "."));
+/* A name such as 8080-SANDBOX.DOMAIN or 8080-SANDBOX.LABEL.DOMAIN. The result points into `parts`.
+ */
+static bool read_port_name(const char *host, char parts[NAME_SIZE], struct site_port *ret)
+{
+	const bool bare = is_port_name(host);
+	const char *rest = read_port(host, &ret->port);
+
+	if (!rest || *rest != '-' || (!bare && !is_port_name(after_label(host))))
+		return false;
+	(void)stpcpy(parts, rest + 1);
+	ret->sandbox = strsep(&parts, ".");
+	ret->label = bare ? NULL : strsep(&parts, ".");
+	return true;
 }
 
 int site_serve(struct exchange *exchange, struct error *err)
 {
-	auto_free char *sandbox = NULL;
-	char origin[ORIGIN_TEXT];
+	char origin[ORIGIN_TEXT], parts[NAME_SIZE];
+	struct site_port to = { 0 };
 	struct authority host;
-	unsigned port;
 
 	if (!read_host(exchange, &host))
 		return fail(err, ERR_INVALID_ARGUMENT, "the request needs a proper Host header");
 	if (is_own(exchange, &host))
 		return serve_own(exchange, &host, err);
-	sandbox = read_port_name(host.host, &port);
-	if (sandbox)
-		return ports_serve(exchange, format_origin(&host, origin), sandbox, port, err);
-	return fail(err, ERR_DENIED,
-		    "this gateway does not answer to the name %s; the admin gives cubbyd its names "
-		    "with --origin",
-		    host.host);
+	if (!read_port_name(host.host, parts, &to))
+		return fail(
+			err, ERR_DENIED,
+			"this gateway does not answer to the name %s; the admin gives cubbyd its "
+			"names with --origin",
+			host.host);
+	if (to.port == DATA_PORT && e2b_has_path(exchange->path))
+		return admit_own(exchange, &host, err) < 0 ? -1
+							   : e2b_serve(exchange, to.sandbox, err);
+	to.origin = format_origin(&host, origin);
+	return ports_serve(exchange, &to, err);
 }

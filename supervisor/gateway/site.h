@@ -16,6 +16,14 @@ const char *site_origin(const struct exchange *exchange, char text[ORIGIN_TEXT])
 int site_port_origin(const struct exchange *exchange, const char *sandbox, unsigned port,
 		     char text[ORIGIN_TEXT], struct error *err) must_check;
 
+/*
+ * What follows "PORT-SANDBOX." in a port's host, with any port number. It starts with `label`,
+ * unless a certificate would not cover that. With no domain, nothing is written.
+ */
+enum site_domain { SITE_NO_DOMAIN, SITE_BARE_DOMAIN, SITE_LABELLED_DOMAIN };
+enum site_domain site_ports_domain(const struct exchange *exchange, const char *label,
+				   char text[ORIGIN_TEXT]);
+
 /* Checks Host and Origin, and passes the request to one of those below. */
 exchange_handler site_serve;
 
@@ -29,6 +37,14 @@ exchange_handler mcp_serve;
 bool e2b_has_path(const char *path);
 int e2b_serve(struct exchange *exchange, const char *sandbox, struct error *err) must_check;
 
-/* In ports/: every path on a port's `origin`. The request's Origin has not been checked. */
-int ports_serve(struct exchange *exchange, const char *origin, const char *sandbox, unsigned port,
-		struct error *err) must_check;
+/* The port that a request is for. */
+struct site_port {
+	const char *origin, *sandbox;
+	unsigned port;
+	const char *label; /* From PORT-SANDBOX.LABEL.DOMAIN, or NULL. */
+	bool on_api;	   /* Headers named it, and `origin` is the gateway's own. */
+};
+
+/* In ports/: every path on a port's origin. The request's Origin has not been checked. */
+int ports_serve(struct exchange *exchange, const struct site_port *to, struct error *err)
+	must_check;

@@ -36,6 +36,8 @@ tenants:
   other: {{users: [cubby-two], templates: [default]}}
 """
 ROLES = ["AGENT", "APPROVER", "ADMIN", "LINK"]
+PASS = """whoami inspect exec commands logs wait kill input connect put get list_files stat mkdir
+    move remove watch""".split()
 ALLOWED = ["ok", "not_found", "invalid_argument"]
 NOBODY = "0123456789abcdef"
 
@@ -46,7 +48,7 @@ PERMITTED = {
     ("AGENT", "ADMIN", "LINK"): "export connect",
     ("AGENT", "ADMIN"): """create* extend stop pause resume reset attach detach destroy network
         snapshot* expire exec logs wait kill put get list_files stat mkdir move remove watch link
-        list_stored* remove_stored* export_stored*""",
+        list_stored* remove_stored* export_stored* input pass""",
     ("APPROVER", "ADMIN"): "approvals decide",
     ("ADMIN",): """add_template* remove_template* add_credential* credentials* remove_credential*
         add_token tokens remove_token""",
@@ -101,6 +103,7 @@ def test_every_role_against_every_operation(member):
     box = Box(member)
     links = {"export": ask(member, sandbox=box.id, link={"export": {}}).token,
              "connect": ask(member, sandbox=box.id, link={"port": 80}).token}
+    agent, ports = box.call(**{"pass": {}}).tokens
     bearers = [(role, sandbox, mint(member, role, sandbox=sandbox))
                for role in ROLES[:3] for sandbox in ("", box.id)]
     for name, (roles, whole_tenant) in table.items():
@@ -110,7 +113,9 @@ def test_every_role_against_every_operation(member):
             forbidden = role not in roles or bool(sandbox) and whole_tenant
             code = code_of(ask, token=token.secret, **call)
             assert code in (["denied"] if forbidden else ALLOWED), (name, role, sandbox)
-        for purpose, link in links.items():
+        code = code_of(ask, token=agent.secret, **call)
+        assert code in (ALLOWED if name in PASS else ["denied"]), name
+        for purpose, link in (*links.items(), ("connect", ports)):
             expected = {purpose: "not_found", "whoami": "ok"}.get(name, "denied")
             assert code_of(ask, token=link.secret, **call) == expected, (name, purpose)
         assert code_of(ask, token="e2b_" + "0" * 40, **call) == "unauthenticated", name

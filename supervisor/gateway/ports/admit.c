@@ -66,27 +66,57 @@ static int check_source(const struct visit *visit, struct error *err)
 	return 0;
 }
 
-/* Makes it the exchange's token, if it is a link to this very port. */
-static int take_link(struct visit *visit, struct dialogue *dialogue, struct span secret,
-		     struct error *err)
+/* Makes visit->link the exchange's token, and returns what it is, if a link. */
+static const Token *look_up_link(struct visit *visit, struct dialogue *dialogue, struct error *err)
 {
 	Nothing nothing = NOTHING__INIT;
 	Call call = CALL__INIT;
 	const Token *token;
 
-	(void)snprintf(visit->link, sizeof visit->link, "%.*s", (int)secret.size, secret.start);
 	visit->exchange->backend.token = visit->link;
+	call.sandbox = (char *)visit->sandbox;
 	call.operation_case = CALL__OPERATION_WHOAMI;
 	call.whoami = &nothing;
 	if (backend_ask(&visit->exchange->backend, dialogue, &call, err) < 0)
-		return -1;
+		return NULL;
 	token = dialogue->answer->token;
-	if (!token || token->role != TOKEN__ROLE__LINK)
-		return fail(err, ERR_UNAUTHENTICATED,
-			    "only a link may be in a URL or a cookie; send a token as "
-			    "`Authorization: Bearer`");
+	if (token && token->role == TOKEN__ROLE__LINK)
+		return token;
+	error_set(
+		err, ERR_UNAUTHENTICATED,
+		"only a link may be in a URL or a cookie; send a token as `Authorization: Bearer`");
+	return NULL;
+}
+
+/* Makes it the exchange's token, if it is a link to this very port. */
+static int take_link(struct visit *visit, struct dialogue *dialogue, struct span secret,
+		     struct error *err)
+{
+	const Token *token;
+
+	(void)snprintf(visit->link, sizeof visit->link, "%.*s", (int)secret.size, secret.start);
+	if (!(token = look_up_link(visit, dialogue, err)))
+		return -1;
 	if (token->port != visit->port || !streq(token->sandbox, visit->sandbox))
 		return fail(err, ERR_DENIED, "this link is for something else; ask for a new one");
+	return 0;
+}
+
+/* A pass's link, less its prefix. Pages must not pass that name on to other sites. */
+static int take_label(struct visit *visit, struct dialogue *dialogue, const char *label,
+		      struct error *err)
+{
+	const Token *token = NULL;
+
+	(void)snprintf(visit->link, sizeof visit->link, TOKEN_PREFIX "%s", label);
+	if (strlen(label) == TOKEN_DIGITS && !(token = look_up_link(visit, dialogue, err)))
+		return -1;
+	if (!token || !token->pass || !streq(token->sandbox, visit->sandbox) ||
+	    token->exposure == EXPOSURE__EXPOSURE_PRIVATE)
+		return fail(err, ERR_UNAUTHENTICATED,
+			    "this name alone does not open the port; send the sandbox's "
+			    "trafficAccessToken in " TRAFFIC_HEADER);
+	exchange_add_header(visit->exchange, "Referrer-Policy", "same-origin");
 	return 0;
 }
 
@@ -121,8 +151,9 @@ static int take_cookie(struct visit *visit, struct dialogue *dialogue, struct er
 	const bool framed = is_foreign(visit) && is_frame(visit);
 	unsigned tried = 0;
 
-	error_set(err, ERR_UNAUTHENTICATED,
-		  "open a link to this port, or send a token as `Authorization: Bearer`");
+	error_set(
+		err, ERR_UNAUTHENTICATED,
+		"open a link to this port, or send a token as `Authorization: Bearer` or in " TRAFFIC_HEADER);
 	for (struct span pair; tried < MAX_COOKIES_TRIED && fields_next(&rest, ';', &pair);) {
 		size_t skipped = strcspn(pair.start, "=;") + 1;
 
@@ -137,21 +168,40 @@ static int take_cookie(struct visit *visit, struct dialogue *dialogue, struct er
 	return -1;
 }
 
-int visit_admit(struct visit *visit, struct dialogue *dialogue, struct error *err)
+static int admit_own(struct visit *visit, struct dialogue *dialogue, struct error *err)
 {
-	const struct exchange *exchange = visit->exchange;
+	struct exchange *exchange = visit->exchange;
 	auto_free char *location = malloc(strlen(visit->origin) + strlen(exchange->target) + 1);
 	struct span link;
 
 	if (!location)
 		return fail(err, ERR_UNAVAILABLE, "the gateway is out of memory; try again");
-	if (check_source(visit, err) < 0)
-		return -1;
 	link = fields_take_link(exchange->target, stpcpy(location, visit->origin));
 	if (link.start)
 		return take_link(visit, dialogue, link, err) < 0 ? -1 : trade_link(visit, location);
 	/* Any other is the app's own. */
 	if (starts_with(exchange->backend.token, TOKEN_PREFIX))
 		return 0;
-	return take_cookie(visit, dialogue, err);
+	if (take_cookie(visit, dialogue, &visit->refusal) < 0) {
+		visit->way = WAY_PUBLIC;
+		exchange->backend.token = "";
+	}
+	return 0;
+}
+
+int visit_admit(struct visit *visit, const struct site_port *to, struct dialogue *dialogue,
+		struct error *err)
+{
+	struct exchange *exchange = visit->exchange;
+	const char *pass = exchange_header(exchange, TRAFFIC_HEADER);
+
+	if (check_source(visit, err) < 0)
+		return -1;
+	if (!pass && !to->label && !to->on_api)
+		return admit_own(visit, dialogue, err);
+	visit->way = WAY_E2B;
+	if (!pass && to->label)
+		return take_label(visit, dialogue, to->label, err);
+	exchange->backend.token = pass ?: exchange_header(exchange, "X-Access-Token") ?: "";
+	return 0;
 }

@@ -21,10 +21,14 @@ static int malformed(struct error *err)
 		    "the request's method, target or headers have a character that HTTP forbids");
 }
 
+/* An app may have credentials of its own in these headers. */
 static bool is_secret(const struct visit *visit, const char *name, const char *value)
 {
-	return strstr(value, visit->exchange->backend.token) ||
-	       (strcasecmp(name, "Authorization") == 0 && strstr(value, TOKEN_PREFIX));
+	const char *token = visit->exchange->backend.token;
+
+	return (*token && strstr(value, token)) || strcasecmp(name, TRAFFIC_HEADER) == 0 ||
+	       (fields_lists("Authorization, X-API-Key, X-Access-Token", name) &&
+		strstr(value, TOKEN_PREFIX));
 }
 
 static int add_header(void *context, const char *name, const char *value)

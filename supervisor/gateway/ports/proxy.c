@@ -13,8 +13,9 @@ struct upstream {
 	struct visit *visit;
 	int socket;
 	unsigned failure; /* The status for an error, if not its code's. */
-	bool deaf;	  /* It takes no more of the request. */
-	bool passing;	  /* The reply has begun to go to the client. */
+	bool reached;
+	bool deaf;    /* It takes no more of the request. */
+	bool passing; /* The reply has begun to go to the client. */
 	struct app_reply reply;
 	size_t held; /* Of the reply's body, at the start of the buffer. */
 	char buffer[BUFFER_SIZE];
@@ -222,8 +223,10 @@ static int converse(struct upstream *app, struct dialogue *dialogue, struct erro
 	call.operation_case = CALL__OPERATION_CONNECT;
 	call.connect = &wanted;
 	if (!head || backend_start(&visit->exchange->backend, dialogue, &call, NULL, err) < 0 ||
-	    (app->socket = bridge_take_socket(dialogue, err)) < 0 ||
-	    send_all(app, head, size, 0, err) < 0 || send_body(app, err) < 0 ||
+	    (app->socket = bridge_take_socket(dialogue, err)) < 0)
+		return -1;
+	app->reached = true;
+	if (send_all(app, head, size, 0, err) < 0 || send_body(app, err) < 0 ||
 	    receive_head(app, err) < 0)
 		return -1;
 	if (app->reply.status == 101)
@@ -243,24 +246,26 @@ static int relay(struct visit *visit, struct dialogue *dialogue, struct error *e
 	app.socket = -1;
 	app.failure = 0;
 	app.held = 0;
-	app.deaf = app.passing = false;
+	app.reached = app.deaf = app.passing = false;
 	app_reply_init(&app.reply, streq(visit->exchange->method, "HEAD"));
 	result = converse(&app, dialogue, err);
+	if (result < 0 && !app.reached)
+		return visit_tell_failure(visit, err);
 	close_owned(&app.socket);
 	return result < 0 && app.failure && !app.passing
 		       ? exchange_reply_error(visit->exchange, app.failure, err)
 		       : result;
 }
 
-int ports_serve(struct exchange *exchange, const char *origin, const char *sandbox, unsigned port,
-		struct error *err)
+int ports_serve(struct exchange *exchange, const struct site_port *to, struct error *err)
 {
 	auto_backend struct dialogue dialogue = BACKEND_DIALOGUE;
-	struct visit visit = { exchange, origin, sandbox, port, starts_with(origin, "https:") };
-	int result = visit_admit(&visit, &dialogue, err);
+	struct visit visit = { exchange, to->origin, to->sandbox, to->port,
+			       starts_with(to->origin, "https:") };
+	int result = visit_admit(&visit, to, &dialogue, err);
 
 	if (result != 0)
-		return result < 0 ? -1 : 0;
+		return result < 0 ? visit_tell_failure(&visit, err) : 0;
 	visit.websocket = streq(exchange->method, "GET") && exchange->size == 0 &&
 			  exchange_lists(exchange, "Connection", "upgrade") &&
 			  exchange_lists(exchange, "Upgrade", "websocket");

@@ -6,6 +6,13 @@
 #include "supervisor/secret.h"
 
 #define MAX_SECRET 256
+#define TRAFFIC_HEADER "e2b-traffic-access-token"
+
+enum visit_way {
+	WAY_OWN,    /* A bearer's token, or a link. */
+	WAY_E2B,    /* A pass, in a header or in the host's name. */
+	WAY_PUBLIC, /* Nothing. */
+};
 
 struct visit {
 	struct exchange *exchange;
@@ -13,13 +20,19 @@ struct visit {
 	unsigned port;
 	bool secure, websocket;
 	char link[MAX_SECRET]; /* If it came by one, the exchange's token. */
+	enum visit_way way;
+	struct error refusal; /* For WAY_PUBLIC, if the sandbox is not. */
 };
 
 /*
  * In admit.c. Checks where the request comes from, and chooses the exchange's token. Returns 1 if
  * it has replied already, with the cookie for a link.
  */
-int visit_admit(struct visit *visit, struct dialogue *dialogue, struct error *err) must_check;
+int visit_admit(struct visit *visit, const struct site_port *to, struct dialogue *dialogue,
+		struct error *err) must_check;
+
+/* In failure.c. For one that came before the port was reached. Returns 0 if it has replied. */
+int visit_tell_failure(const struct visit *visit, struct error *err) must_check;
 
 /* In heads.c. The request's head as the app is to see it, in memory from malloc(). */
 char *visit_request_head(const struct visit *visit, size_t *ret_size, struct error *err) must_check;
