@@ -35,7 +35,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!written || narrowing_compile(written, spec_rules(), &first, &err) < 0)
 		return 0;
 	rules = rules__unpack(NULL, first.len, first.data);
-	assert(rules && first.len > 0);
+	assert(rules && (first.len > 0 || written->n_except_cidrs > 0));
+	if (first.len == 0 || rules->n_deny_cidrs > written->n_deny_cidrs) {
+		free(first.data); /* As written out, the pieces may be too many. */
+		return 0;
+	}
 	shown = narrowing_describe(rules);
 	if (!shown || narrowing_compile(shown, spec_rules(), &second, &err) < 0)
 		abort();

@@ -309,14 +309,14 @@ int cgroup_freeze(const struct cgroups *cgroups, const Record *record, bool froz
 	return -1;
 }
 
-/* The first number in a file, or 0. */
-static uint64_t read_count(int cgroup, const char *file)
+/* The first number after `key` in a file, or 0. */
+static uint64_t read_count(int cgroup, const char *file, const char *key)
 {
-	char text[1024];
+	char text[8192];
+	const char *at =
+		fs_read_text(cgroup, file, text, sizeof text) < 0 ? NULL : strstr(text, key);
 
-	return fs_read_text(cgroup, file, text, sizeof text) < 0
-		       ? 0
-		       : strtoull(text + strcspn(text, "0123456789"), NULL, 10);
+	return at ? strtoull(at + strcspn(at, "0123456789"), NULL, 10) : 0;
 }
 
 void cgroup_measure(const struct cgroups *cgroups, const Record *record, Usage *usage)
@@ -325,9 +325,12 @@ void cgroup_measure(const struct cgroups *cgroups, const Record *record, Usage *
 	auto_close int cpu = open_work(cgroups, record, CPU_COUNTER);
 	const bool v2 = cgroups->v2;
 
-	usage->cpu_us = v2 ? read_count(cpu, "cpu.stat") : read_count(cpu, "cpuacct.usage") / 1000;
-	usage->memory = read_count(memory, v2 ? "memory.current" : "memory.usage_in_bytes");
-	usage->peak_memory = read_count(memory, v2 ? "memory.peak" : "memory.max_usage_in_bytes");
+	usage->cpu_us =
+		v2 ? read_count(cpu, "cpu.stat", "") : read_count(cpu, "cpuacct.usage", "") / 1000;
+	usage->memory = read_count(memory, v2 ? "memory.current" : "memory.usage_in_bytes", "");
+	usage->peak_memory =
+		read_count(memory, v2 ? "memory.peak" : "memory.max_usage_in_bytes", "");
+	usage->cache = read_count(memory, "memory.stat", v2 ? "\nfile " : "total_cache ");
 }
 
 /* Only an empty cgroup can be removed, so success also shows that the workload is dead. */

@@ -37,7 +37,7 @@ void usage_record(struct sandbox *sandbox)
 	AuditRecord entry = AUDIT_RECORD__INIT;
 
 	usage_measure(sandbox);
-	sandbox->usage.memory = 0;
+	sandbox->usage.memory = sandbox->usage.cache = 0;
 	entry.operation = "usage";
 	entry.usage = &sandbox->usage;
 	if (sandbox->usage.run_us || (sandbox->record.create && sandbox->volume.mount >= 0))

@@ -195,3 +195,37 @@ bool block_end(const struct block *block, struct address *ret)
 	*ret = from_number(end);
 	return end != 0;
 }
+
+static bool is_within(const struct block *inner, const struct block *outer)
+{
+	return inner->prefix >= outer->prefix && block_contains(outer, &inner->first);
+}
+
+bool block_subtract(const struct block *from, struct block *holes, size_t n_holes,
+		    struct block *ret, size_t *count, size_t max)
+{
+	struct block half = { from->first, from->prefix + 1 };
+	size_t inside = 0;
+
+	for (size_t i = 0; i < n_holes; i++) {
+		const struct block hole = holes[i];
+
+		if (is_within(from, &hole))
+			return true;
+		if (is_within(&hole, from)) {
+			holes[i] = holes[inside];
+			holes[inside++] = hole;
+		}
+	}
+	if (inside == 0) {
+		if (*count == max)
+			return false;
+		ret[(*count)++] = *from;
+		return true;
+	}
+	if (!block_subtract(&half, holes, inside, ret, count, max))
+		return false;
+	half.first = from_number(to_number(&half.first) | (host_bits(half.prefix) + 1));
+	/* Halving a block of IPv6 can arrive at all of IPv4, which was never part of it. */
+	return !is_within(&half, from) || block_subtract(&half, holes, inside, ret, count, max);
+}

@@ -41,6 +41,13 @@ bool block_contains(const struct block *block, const struct address *address);
 /* The address after the block's last. False if there is none. */
 bool block_end(const struct block *block, struct address *ret) must_check;
 
+/*
+ * Adds to ret[*count] the fewest blocks that hold just what `from` does and no hole does. It
+ * reorders the holes. False if that would pass `max`.
+ */
+bool block_subtract(const struct block *from, struct block *holes, size_t n_holes,
+		    struct block *ret, size_t *count, size_t max) must_check;
+
 enum scope {
 	SCOPE_PUBLIC,
 	SCOPE_PRIVATE,

@@ -17,6 +17,12 @@ struct slot {
 	struct address first;
 };
 
+/* What is left of the denied ranges, where there are exceptions. */
+struct remainder {
+	struct block holes[NARROWING_MAX_RULES], blocks[NARROWING_MAX_PIECES];
+	Range ranges[NARROWING_MAX_PIECES], *list[NARROWING_MAX_PIECES];
+};
+
 struct draft {
 	size_t used;
 	NameRule *rules[NARROWING_MAX_RULES];
@@ -126,6 +132,23 @@ static int add_ranges(struct draft *draft, char **texts, size_t count, const Rul
 	return 0;
 }
 
+/* All of IPv4 stands for whatever of it "*" opens. */
+static int add_exceptions(struct draft *draft, const NetworkRules *written, const Rules *spec,
+			  struct error *err)
+{
+	NameRule any = NAME_RULE__INIT;
+
+	any.kind = NAME_RULE__KIND__ANY;
+	for (size_t i = 0; i < written->n_except_cidrs; i++) {
+		char **text = &written->except_cidrs[i];
+		const bool covered = streq(*text, "0.0.0.0/0") && verdict_covers(spec, &any);
+
+		if (add_ranges(draft, text, 1, covered ? NULL : spec, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
 static int check_ports(const NetworkRules *written, const Rules *spec, struct error *err)
 {
 	for (size_t i = 0; i < written->n_host_ports; i++) {
@@ -140,10 +163,50 @@ static int check_ports(const NetworkRules *written, const Rules *spec, struct er
 	return 0;
 }
 
+/* For the broker a denial always wins, so it is given only what the exceptions leave. */
+static int subtract(Rules *rules, size_t n_holes, struct remainder *left, struct error *err)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < n_holes; i++)
+		left->holes[i] = block_from_range(rules->deny_cidrs[rules->n_deny_cidrs + i]);
+	for (size_t i = 0; i < rules->n_deny_cidrs; i++) {
+		const struct block denied = block_from_range(rules->deny_cidrs[i]);
+
+		if (!block_subtract(&denied, left->holes, n_holes, left->blocks, &count,
+				    NARROWING_MAX_PIECES))
+			return fail(
+				err, ERR_INVALID_ARGUMENT,
+				"the exceptions cut the denied ranges into over %d pieces; deny "
+				"less, or allow only what you list",
+				NARROWING_MAX_PIECES);
+	}
+	for (size_t i = 0; i < count; i++) {
+		struct block *block = &left->blocks[i];
+
+		range__init(left->list[i] = &left->ranges[i]);
+		left->ranges[i].address =
+			(ProtobufCBinaryData){ sizeof block->first.bytes, block->first.bytes };
+		left->ranges[i].prefix = block->prefix;
+	}
+	rules->deny_cidrs = left->list;
+	rules->n_deny_cidrs = count;
+	return 0;
+}
+
+static bool lists_nothing(const Rules *rules)
+{
+	return rules->n_allow + rules->n_deny + rules->n_allow_cidrs + rules->n_deny_cidrs +
+		       rules->n_host_ports ==
+	       0;
+}
+
 /* The lists lie one after another in the draft. */
 static int pack(struct draft *draft, const NetworkRules *written, ProtobufCBinaryData *ret,
 		struct error *err)
 {
+	const size_t n_holes = written->n_except_cidrs;
+	auto_free struct remainder *left = n_holes > 0 ? malloc(sizeof *left) : NULL;
 	Rules rules = RULES__INIT;
 	uint8_t *packed;
 
@@ -159,7 +222,13 @@ static int pack(struct draft *draft, const NetworkRules *written, ProtobufCBinar
 	rules.deny_cidrs = rules.allow_cidrs + rules.n_allow_cidrs;
 	rules.host_ports = written->host_ports;
 	entry_sort(&rules);
-	packed = malloc(rules__get_packed_size(&rules));
+	if (left && subtract(&rules, n_holes, left, err) < 0)
+		return -1;
+	if (left && lists_nothing(&rules)) {
+		*ret = (ProtobufCBinaryData){ 0 };
+		return 0;
+	}
+	packed = n_holes > 0 && !left ? NULL : malloc(rules__get_packed_size(&rules));
 	if (!packed)
 		return fail(err, ERR_UNAVAILABLE, "out of memory; try again");
 	*ret = (ProtobufCBinaryData){ rules__pack(&rules, packed), packed };
@@ -171,7 +240,7 @@ int narrowing_compile(const NetworkRules *written, const Rules *spec, ProtobufCB
 {
 	static const Rules no_network = RULES__INIT;
 	size_t count = written->n_allow + written->n_deny + written->n_allow_cidrs +
-		       written->n_deny_cidrs + written->n_host_ports;
+		       written->n_deny_cidrs + written->n_except_cidrs + written->n_host_ports;
 	auto_free struct draft *draft = NULL;
 
 	if (count > NARROWING_MAX_RULES)
@@ -186,7 +255,7 @@ int narrowing_compile(const NetworkRules *written, const Rules *spec, ProtobufCB
 	    add_names(draft, written->deny, written->n_deny, NULL, err) < 0 ||
 	    add_ranges(draft, written->allow_cidrs, written->n_allow_cidrs, spec, err) < 0 ||
 	    add_ranges(draft, written->deny_cidrs, written->n_deny_cidrs, NULL, err) < 0 ||
-	    check_ports(written, spec, err) < 0)
+	    add_exceptions(draft, written, spec, err) < 0 || check_ports(written, spec, err) < 0)
 		return -1;
 	return pack(draft, written, ret, err);
 }

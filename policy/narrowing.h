@@ -5,9 +5,11 @@
 #include "proto/api.pb-c.h"
 
 #define NARROWING_MAX_RULES 1000
+#define NARROWING_MAX_PIECES 4096 /* Into which exceptions may cut the denied ranges. */
 
 /*
- * Turns what a tenant wrote into packed Rules for the broker, never empty, which the caller frees.
+ * Turns what a tenant wrote into packed Rules for the broker, which the caller frees. They are
+ * empty only if exceptions leave nothing denied.
  * `spec` is NULL for a spec with no network. Fails with ERR_INVALID_ARGUMENT for a rule that is
  * malformed, and ERR_DENIED for one that asks for what the spec does not allow.
  */

@@ -27,7 +27,8 @@ const struct cli_command cli_commands[] = {
 	  .runs_a_program = true, .exits_as_program = true },
 
 	{ "create", cli_create, "", 0, 0,
-	  SETTINGS | TAKES(IN) | TAKES(FROM) | TAKES(EXCLUDE) | TAKES(SHARED) | ON_SANDBOX,
+	  SETTINGS | TAKES(IN) | TAKES(FROM) | TAKES(EXCLUDE) | TAKES(SHARED) | TAKES(LABEL) |
+		  ON_SANDBOX,
 	  "Make a long-lived sandbox, and print its id",
 	  "With --agent it is that agent's own, and the same one each time. Other commands\n"
 	  "take the id, or a shared instance's name, as SANDBOX. They all need cubbyd.\n"
@@ -88,8 +89,8 @@ const struct cli_command cli_commands[] = {
 	{ "detach", cli_detach, "SANDBOX --agent KEY", 1, 1, SHOWS,
 	  "Detach an agent from a shared instance" },
 	{ "network", cli_network, "SANDBOX", 1, 1,
-	  TAKES(ALLOW) | TAKES(DENY) | TAKES(ALLOW_CIDR) | TAKES(DENY_CIDR) | TAKES(HOST_PORT) |
-		  TAKES(NONE) | TAKES(RESET) | SHOWS,
+	  TAKES(ALLOW) | TAKES(DENY) | TAKES(ALLOW_CIDR) | TAKES(DENY_CIDR) | TAKES(EXCEPT_CIDR) |
+		  TAKES(HOST_PORT) | TAKES(NONE) | TAKES(RESET) | SHOWS,
 	  "Show a sandbox's network rules, or narrow them",
 	  "New rules replace those that you gave before, and never open more than the spec does.\n"
 	  "Denials alone leave the rest open. Connections that are no longer allowed are closed.\n" },
@@ -97,9 +98,10 @@ const struct cli_command cli_commands[] = {
 	  "Remove a sandbox, or a workspace that `cubby run` kept",
 	  "With --out, only once DEST is on the disk.\n" DEST_HELP },
 
-	{ "snapshot create", cli_snapshot_create, "SANDBOX", 1, 1, SHOWS,
+	{ "snapshot create", cli_snapshot_create, "SANDBOX", 1, 1, TAKES(NAME) | SHOWS,
 	  "Copy a sandbox's files to a snapshot, and print its id",
-	  "The sandbox is frozen meanwhile. `cubby create --from ID` forks the snapshot.\n" },
+	  "The sandbox is frozen meanwhile. `cubby create --from ID` forks the snapshot.\n"
+	  "While cubbyd runs, its name serves wherever its ID does.\n" },
 	{ "snapshot ls", cli_snapshot_list, "", 0, 0, LISTS, "List the snapshots" },
 	{ "snapshot export", cli_snapshot_export, "ID DEST", 2, 2, PARTS | TAKES(TENANT),
 	  "Write a snapshot's workspace to a folder or an archive", DEST_HELP },

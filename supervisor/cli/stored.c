@@ -1,9 +1,10 @@
 /*
  * `cubby snapshot` and `cubby workspace`. The launcher has them, so cubbyd is needed only to make
- * one, or to judge a token.
+ * one, to judge a token, or for snapshots' names.
  */
 #include "supervisor/sandbox/stored.h"
 
+#include "policy/snapshot_name.h"
 #include "supervisor/cli/collect.h"
 #include "supervisor/cli/listing.h"
 #include "supervisor/cli/signals.h"
@@ -22,6 +23,7 @@ static void add_snapshot_row(struct table *table, const void *item)
 	table_time(table, stored->created_ns);
 	table_cell(table, "%s", stored->sandbox);
 	table_cell(table, "%s", stored->template_);
+	table_cell(table, "%s", stored->name);
 }
 
 static void add_workspace_row(struct table *table, const void *item)
@@ -36,7 +38,7 @@ static void add_workspace_row(struct table *table, const void *item)
 }
 
 static const struct view views[] = {
-	[SNAPSHOT] = { "storage", .header = "ID TENANT SIZE CREATED SANDBOX TEMPLATE",
+	[SNAPSHOT] = { "storage", .header = "ID TENANT SIZE CREATED SANDBOX TEMPLATE NAME",
 		       .add_row = add_snapshot_row },
 	[WORKSPACE] = { "storage", .header = "NAME TENANT SIZE CREATED SANDBOX",
 			.add_row = add_workspace_row },
@@ -65,6 +67,19 @@ static Call daemon_call(Call__OperationCase operation, StoredKind kind,
 	return call;
 }
 
+static bool daemon_is_there(void)
+{
+	auto_dialogue struct dialogue remote = DIALOGUE_INIT(NULL);
+	struct error ignored;
+
+	return dialogue_connect(&remote, &ignored) == 0;
+}
+
+static bool needs_daemon(StoredKind kind, const char *id)
+{
+	return remote_token() || (kind == SNAPSHOT && !snapshot_is_id(id) && daemon_is_there());
+}
+
 static int list(StoredKind kind, const struct arguments *arguments, struct error *err)
 {
 	auto_listing struct listing listing = listing_begin(&views[kind], arguments, true);
@@ -72,7 +87,7 @@ static int list(StoredKind kind, const struct arguments *arguments, struct error
 	StoredName name;
 	Call call = daemon_call(CALL__OPERATION_LIST_STORED, kind, arguments, &name);
 
-	if (remote_token())
+	if (needs_daemon(kind, ""))
 		return listing_show(&views[kind], arguments, &call, err);
 	if (ask(&launcher, REQUEST__OPERATION_LIST_STORED, kind, arguments, err) < 0)
 		return -1;
@@ -88,7 +103,7 @@ static int remove_one(StoredKind kind, const struct arguments *arguments, struct
 	StoredName name;
 	Call call = daemon_call(CALL__OPERATION_REMOVE_STORED, kind, arguments, &name);
 
-	if (remote_token())
+	if (needs_daemon(kind, name.id))
 		return dialogue_ask(&remote, &call, err);
 	return ask(&launcher, REQUEST__OPERATION_REMOVE_STORED, kind, arguments, err);
 }
@@ -104,7 +119,7 @@ static int export(StoredKind kind, const struct arguments *arguments, struct err
 	if (destination_open(arguments->operands.list[1], &destination, err) < 0 ||
 	    signals_watch(&signals, err) < 0)
 		return -1;
-	if (remote_token())
+	if (needs_daemon(kind, arguments->operands.list[0]))
 		return collect_stored(arguments, kind, destination, signals.stopping, err);
 	if (ask(&keeper, REQUEST__OPERATION_OPEN_STORED, kind, arguments, err) < 0)
 		return -1;
@@ -119,6 +134,7 @@ int cli_snapshot_create(const struct arguments *arguments, struct error *err)
 	auto_dialogue struct dialogue remote = REMOTE_INIT;
 	SnapshotCall snapshot = SNAPSHOT_CALL__INIT;
 
+	snapshot.name = arguments_value(arguments, OPTION_NAME, "");
 	call.snapshot = &snapshot;
 	if (dialogue_ask(&remote, &call, err) < 0)
 		return -1;

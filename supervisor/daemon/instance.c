@@ -36,6 +36,7 @@ void instance_drop(struct instance **owner)
 	if (instance->pooled)
 		(void)instance_erase(instance->view->id, &unerased);
 	frame_message_free(&instance->stored);
+	free(instance->samples);
 	free(instance);
 }
 

@@ -69,7 +69,8 @@ struct instance {
 	struct waiters tender;
 	int64_t tender_due, used_at, measured_at, retry_at;
 	unsigned users;
-	uint64_t memory; /* When it was last measured. */
+	uint64_t memory;	 /* When it was last measured. */
+	struct samples *samples; /* NULL until its history is asked for. */
 
 	LIST_HEAD(, job) jobs; /* Its commands, until their ends are stored. */
 	struct waiters job_ended;

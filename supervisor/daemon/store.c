@@ -38,8 +38,14 @@ static const char format_2[] = "BEGIN;"
 			       "PRAGMA user_version = 2;"
 			       "COMMIT";
 
+static const char format_3[] = "BEGIN;"
+			       "CREATE TABLE snapshot_names (id TEXT PRIMARY KEY, tenant TEXT,"
+			       " name TEXT, UNIQUE (tenant, name));"
+			       "PRAGMA user_version = 3;"
+			       "COMMIT";
+
 /* Each leads from the format before it, whole or not at all. A new database goes through all. */
-static const char *const migrations[] = { format_1, format_2 };
+static const char *const migrations[] = { format_1, format_2, format_3 };
 #define FORMAT ((int64_t)ARRAY_LEN(migrations))
 
 static sqlite3 *database, *checkpointer;

@@ -2,6 +2,7 @@
 
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/samples.h"
 #include "supervisor/daemon/store.h"
 #include "supervisor/daemon/tokens.h"
 
@@ -35,9 +36,18 @@ int usage_update(struct instance *instance, struct error *err)
 	if (keeping_ask(instance, &request, &reply, NULL, err) < 0)
 		return -1;
 	instance->memory = reply->usage->memory;
+	samples_add(instance, reply->usage);
 	store_begin();
 	usage_store(instance->view->tenant, instance->view->id, reply->usage);
 	return store_commit(err);
+}
+
+uint64_t usage_last_disk(const struct instance *instance)
+{
+	return (uint64_t)store_number(
+		"SELECT disk FROM usage WHERE tenant = ? AND sandbox = ? AND disk"
+		" ORDER BY since DESC",
+		SQL_VALUES(SQL_TEXT(instance->view->tenant), SQL_TEXT(instance->view->id)));
 }
 
 #define FOLDED                                                                \
@@ -226,7 +236,7 @@ static int send_rows(struct call *call, struct listing *listing, struct error *e
 	return send_total(call, listing, err);
 }
 
-int call_usage(struct call *call, struct error *err)
+static int answer_totals(struct call *call, struct error *err)
 {
 	__attribute__((cleanup(listing_done))) struct listing *listing = calloc(1, sizeof *listing);
 	struct instance *named = registry_find(call, call->request->sandbox);
@@ -254,4 +264,20 @@ int call_usage(struct call *call, struct error *err)
 	return named || !*listing->sandbox || listing->count > 0
 		       ? 0
 		       : audit_no_record(listing->sandbox, err);
+}
+
+int call_usage(struct call *call, struct error *err)
+{
+	const char *sandbox = call->request->sandbox;
+	struct instance *instance;
+
+	if (!call->request->usage->history)
+		return answer_totals(call, err);
+	if (!*sandbox)
+		return fail(err, ERR_INVALID_ARGUMENT, "a history is one sandbox's; name it");
+	if (!(instance = registry_find(call, sandbox)))
+		return fail(err, ERR_NOT_FOUND,
+			    "there is no sandbox \"%.80s\"; `cubby ls` lists yours", sandbox);
+	instance_enter(instance, call, false);
+	return samples_answer(call, err);
 }

@@ -440,10 +440,10 @@ def batches():
 
 def test_refresh_renews_the_batches(root):
     fresh = batches()
-    assert list(fresh) == ["online"]
+    assert list(fresh) == ["base", "online"]
     spoiled = bytes(len(fresh["online"]))
     COMPILED_POLICY.write_bytes(COMPILED_POLICY.read_bytes().replace(fresh["online"], spoiled))
-    assert batches() == {"online": spoiled}
+    assert batches()["online"] == spoiled
     output(root.cubby("policy", "refresh"))
     assert batches() == fresh
 

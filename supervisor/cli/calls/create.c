@@ -17,6 +17,7 @@ struct job {
 	int grant;
 	int pipe[2]; /* For a folder. Both stay open here, so the first failure is the cause. */
 	CreateCall create;
+	CreateCall__LabelsEntry *labels;
 };
 
 #define JOB_REST \
@@ -28,6 +29,8 @@ static void job_done(struct job *job)
 	close_owned(&job->pipe[1]);
 	close_owned(&job->grant);
 	sandbox_done(&job->lender);
+	free(job->create.labels);
+	free(job->labels);
 }
 
 /* Only a folder's owner can lend it, so the launcher must hear that from this process. */
@@ -56,13 +59,35 @@ static int plan_import(struct job *job, struct error *err)
 	return 0;
 }
 
+static int take_labels(struct job *job, struct error *err)
+{
+	const struct words *given = &job->arguments->options[OPTION_LABEL];
+
+	job->labels = calloc(given->count + 1, sizeof *job->labels);
+	job->create.labels = calloc(given->count + 1, sizeof *job->create.labels);
+	if (!job->labels || !job->create.labels)
+		return fail(err, ERR_UNAVAILABLE, "out of memory");
+	for (size_t i = 0; i < given->count; i++) {
+		CreateCall__LabelsEntry *label = &job->labels[i];
+
+		create_call__labels_entry__init(label);
+		label->value = given->list[i];
+		label->key = strsep(&label->value, "=");
+		if (!label->value)
+			return fail(err, ERR_INVALID_ARGUMENT, "--label %s: write KEY=VALUE",
+				    label->key);
+		job->create.labels[job->create.n_labels++] = label;
+	}
+	return 0;
+}
+
 static int start_call(struct job *job, Call__OperationCase operation, struct error *err)
 {
 	Call call = remote_call(job->arguments, operation);
 	const Create *wanted = &job->request->create;
 	struct frame_fds fds = { 0 };
 
-	if ((job->source && plan_import(job, err) < 0) ||
+	if (take_labels(job, err) < 0 || (job->source && plan_import(job, err) < 0) ||
 	    (wanted->n_loans > 0 && lend_folders(job, err) < 0))
 		return -1;
 	job->create.template_ = arguments_value(job->arguments, OPTION_TEMPLATE, "");

@@ -28,6 +28,7 @@ static void add_layer(struct table *table, const char *origin, const NetworkRule
 	add_rules(table, origin, "deny", rules->deny, rules->n_deny);
 	add_rules(table, origin, "allow-cidr", rules->allow_cidrs, rules->n_allow_cidrs);
 	add_rules(table, origin, "deny-cidr", rules->deny_cidrs, rules->n_deny_cidrs);
+	add_rules(table, origin, "except-cidr", rules->except_cidrs, rules->n_except_cidrs);
 	for (size_t i = 0; i < rules->n_host_ports; i++) {
 		char port[16];
 
@@ -62,6 +63,7 @@ static int take_rules(const struct arguments *arguments, NetworkRules *rules, st
 	take_words(&options[OPTION_DENY], &rules->deny, &rules->n_deny);
 	take_words(&options[OPTION_ALLOW_CIDR], &rules->allow_cidrs, &rules->n_allow_cidrs);
 	take_words(&options[OPTION_DENY_CIDR], &rules->deny_cidrs, &rules->n_deny_cidrs);
+	take_words(&options[OPTION_EXCEPT_CIDR], &rules->except_cidrs, &rules->n_except_cidrs);
 	for (size_t i = 0; i < ports->count; i++) {
 		uint64_t port;
 

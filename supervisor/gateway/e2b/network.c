@@ -121,7 +121,9 @@ int e2b_network_rules(const E2bNetwork *network, bool internet, NetworkRules **r
 	} else {
 		rules.deny_cidrs = given->denyout;
 		rules.n_deny_cidrs = given->n_denyout;
-		/*EXCEPT*/
+		rules.except_cidrs = allowed;
+		rules.n_except_cidrs =
+			pick(given->allowout, given->n_allowout, true, rules.except_cidrs);
 	}
 	*ret = copy_of(&rules);
 	return *ret ? 0 : api_no_memory(err);
@@ -184,7 +186,7 @@ static bool closes_the_rest(const NetworkRules *rules)
 {
 	if (rules->n_allow + rules->n_allow_cidrs + rules->n_host_ports > 0)
 		return !lists(rules->allow, rules->n_allow, "*");
-	return rules->n_deny + rules->n_deny_cidrs == 0;
+	return rules->n_deny + rules->n_deny_cidrs + rules->n_except_cidrs == 0;
 }
 
 static void add_rules(struct json_object *outer, const NetworkState *state,
@@ -200,7 +202,8 @@ static void add_rules(struct json_object *outer, const NetworkState *state,
 	object = json_begin(outer->out);
 	if (shows_allowed)
 		add_list(&object, "allowOut",
-			 (struct texts[3]){ TEXTS(rules, allow), TEXTS(rules, allow_cidrs) });
+			 (struct texts[]){ TEXTS(rules, allow), TEXTS(rules, allow_cidrs),
+					   TEXTS(rules, except_cidrs) });
 	add_list(&object, "denyOut",
 		 (struct texts[]){ { (char *[]){ ALL_TRAFFIC }, closed },
 				   TEXTS(rules, deny),
