@@ -175,9 +175,12 @@ static bool fits_strictly(const char *pattern, const char *words, size_t length)
 			     fits(pattern, words, length));
 }
 
-static bool is_surely(const ToolRule__Match *match, const struct run *run)
+/* `skipped` is how much of the first argument to leave off. */
+static bool is_surely(const ToolRule__Match *match, const struct run *run, size_t skipped)
 {
-	const char *program = run->exec->argv[0], *words = run->words;
+	const char *program = run->exec->argv[0] + skipped;
+	const char *words =
+		run->words && !shell_text_of(run->exec) ? run->words + skipped : run->words;
 
 	if (!*match->command && !*match->program && !*match->directory)
 		return true;
@@ -251,18 +254,22 @@ static bool matches_run(const ToolRule *rule, const void *call)
 	const ToolRule__Match *match = rule->match;
 	const struct run *run = call;
 
+	/* E2B's SDKs name the shell so, where every other client says `bash`. */
 	if (rule->action == RULING_ALLOW)
-		return is_surely(match, run);
+		return is_surely(match, run, 0) || (streq(run->exec->argv[0], "/bin/bash") &&
+						    is_surely(match, run, strlen("/bin/")));
 	return (!run->text || fits(match->directory, run->directory, strlen(run->directory))) &&
 	       might_hold(match->command, run, false) && might_hold(match->program, run, true);
 }
 
-/* Those that the template declares are its author's choice. A terminal's name is no path. */
+/* Those that the template declares are its author's choice. A terminal's name is no path, and that
+ * locale is the default. */
 static bool has_foreign(const Template *template, char *const *given, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
 		const size_t length = strcspn(given[i], "=");
-		bool known = starts_with(given[i], "TERM=") && !strpbrk(given[i], "/$`");
+		bool known = (starts_with(given[i], "TERM=") && !strpbrk(given[i], "/$`")) ||
+			     streq(given[i], "LC_ALL=C.UTF-8");
 
 		for (size_t j = 0; j < template->n_variables && !known; j++)
 			known = strncmp(template->variables[j]->name, given[i], length) == 0 &&

@@ -104,6 +104,7 @@ int course_start(struct course *course, const Exec *exec, bool framed)
 		fail_to(course, "start the command");
 	else
 		line_send(&course->spare, &exec->base);
+	course->pid = course->family.first;
 	return 0;
 }
 

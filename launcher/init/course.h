@@ -15,6 +15,7 @@ struct course {
 	struct line spare;    /* Until it has answered. */
 	struct pumps pumps;
 	struct story *story; /* From the start until it is forgotten. */
+	pid_t pid;	     /* The command's, also once it has been reaped. */
 	bool started, timed_out;
 	int64_t started_ns, deadline;
 	int pids_events;

@@ -10,7 +10,8 @@ void hearer_open(struct hearer *hearer, int fd, const Attach *attach, struct sto
 		.line.fd = fd,
 		.role = attach->role,
 		.story = attach->role == ATTACH__ROLE__WRITER ? NULL : story_share(story),
-		.offset = attach->offset,
+		.offset = story && attach->role == ATTACH__ROLE__LISTENER ? story->backlog.end
+									  : attach->offset,
 		.until = story && attach->role == ATTACH__ROLE__READER ? story->backlog.end
 								       : UINT64_MAX,
 		.live = attach->role != ATTACH__ROLE__OWNER,
@@ -83,7 +84,7 @@ bool hearer_speak(struct hearer *hearer, bool reusable)
 	}
 	hearer->behind = said != INIT_EVENT__EVENT__NOT_SET;
 	/* Only this half, because a signal may still be on its way. */
-	if ((hearer->role == ATTACH__ROLE__READER || hearer->role == ATTACH__ROLE__FOLLOWER) &&
+	if (hearer->role != ATTACH__ROLE__OWNER && hearer->role != ATTACH__ROLE__WRITER &&
 	    !hearer->hushed && !hearer_is_owed(hearer)) {
 		(void)shutdown(hearer->line.fd, SHUT_WR);
 		hearer->hushed = true;

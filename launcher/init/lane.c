@@ -46,7 +46,8 @@ static bool start(struct lane *lane, const InitRequest *request)
 	lane->owner_sent_exec = true;
 	lane->owner.story = story_share(lane->course.story);
 	lane->owner.offset = 0;
-	lane->owner.live = !request->exec->background;
+	lane->owner.live = !request->exec->background ||
+			   request->operation_case == INIT_REQUEST__OPERATION_FOLLOW;
 	for (size_t i = 0; i < lane->n_guests; i++) {
 		lane->guests[i].stale = true;
 		if (!hearer_is_owed(&lane->guests[i]))
@@ -70,6 +71,7 @@ static bool obey(struct lane *lane, struct hearer *from, InitRequest **request)
 {
 	switch ((*request)->operation_case) {
 	case INIT_REQUEST__OPERATION_EXEC:
+	case INIT_REQUEST__OPERATION_FOLLOW:
 		return from == &lane->owner && start(lane, *request);
 	case INIT_REQUEST__OPERATION_FORGET:
 		if (from == &lane->owner)
@@ -130,7 +132,7 @@ static void attach(struct lane *lane, Attach *asked, int *fd)
 	struct story *story = lane->course.story;
 
 	if (asked->command != lane->command || (!story && !course_has_processes(&lane->course)) ||
-	    (unsigned)asked->role > ATTACH__ROLE__WRITER)
+	    (unsigned)asked->role > ATTACH__ROLE__LISTENER)
 		return;
 	if (asked->role == ATTACH__ROLE__OWNER && !story)
 		asked->role = ATTACH__ROLE__READER;
@@ -160,7 +162,13 @@ static void hear_init(struct lane *lane)
 /* The offset from which the backlog must not be overwritten. */
 static uint64_t unheard(const struct lane *lane)
 {
-	return lane->owner.story && lane->owner.live ? lane->owner.offset : BACKLOG_KEEP_NONE;
+	uint64_t from =
+		lane->owner.story && lane->owner.live ? lane->owner.offset : BACKLOG_KEEP_NONE;
+
+	for (size_t i = 0; i < lane->n_guests; i++)
+		if (lane->guests[i].role == ATTACH__ROLE__LISTENER && !lane->guests[i].stale)
+			from = MIN(from, lane->guests[i].offset);
+	return from;
 }
 
 /* Nothing of the command comes before this, so only an owner that never reads has no room. */
@@ -171,6 +179,7 @@ static void announce(struct lane *lane, const struct frame_fds *streams)
 
 	event.event_case = INIT_EVENT__EVENT_STARTED;
 	event.started = true;
+	event.pid = (uint32_t)lane->course.pid;
 	if (line->fd >= 0 && lane->owner_sent_exec &&
 	    (!line_flush(line) || frame_send(line->fd, &event.base, streams, deadline_in(0)) < 0))
 		(void)shutdown(line->fd, SHUT_RDWR);

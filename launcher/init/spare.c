@@ -166,8 +166,9 @@ static _Noreturn void become_command(const struct init *init, int line)
 	(void)sigemptyset(&none);
 	(void)sigprocmask(SIG_SETMASK, &none, NULL);
 	(void)execvp(argv[0], argv);
-	if (errno == ENOENT && exec->or_sh && streq(argv[0], "bash")) {
-		argv[0] = "sh";
+	if (errno == ENOENT && exec->or_sh &&
+	    (streq(argv[0], "bash") || streq(argv[0], "/bin/bash"))) {
+		argv[0] = *argv[0] == '/' ? "/bin/sh" : "sh";
 		(void)execvp(argv[0], argv);
 	}
 	cause = errno;

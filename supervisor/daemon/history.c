@@ -1,4 +1,4 @@
-/* The calls about commands that have been started: ps, logs, wait and kill. */
+/* The calls about commands that have been started: ps, wait and kill. */
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/jobs.h"
@@ -9,8 +9,6 @@
 
 #define MAX_REFUSALS 21 /* One more than the command line shows. */
 #define KILL_MS 3000
-#define MAX_READERS 12 /* A lane takes 16 links, and input needs one. */
-#define WINDOW (2 * MAX_INIT_EVENT)
 
 static StoredCommand *load_after(const struct instance *instance, uint64_t id)
 {
@@ -37,7 +35,7 @@ static StoredCommand *load(const struct instance *instance, uint64_t id, struct 
 	return NULL;
 }
 
-static int answer_with(struct call *call, uint64_t id, struct error *err)
+int jobs_answer_with(struct call *call, uint64_t id, struct error *err)
 {
 	StoredCommand *stored = call_own(call, load(call->instance, id, err));
 
@@ -61,7 +59,7 @@ int call_commands(struct call *call, struct error *err)
 	}
 }
 
-static int await_end(struct call *call, uint64_t id, int64_t deadline, struct error *err)
+int jobs_await_end(struct call *call, uint64_t id, int64_t deadline, struct error *err)
 {
 	for (const struct job *job; (job = jobs_find(call->instance, id)) && !job->command->exit &&
 				    deadline_left_ms(deadline) > 0;) {
@@ -69,6 +67,17 @@ static int await_end(struct call *call, uint64_t id, int64_t deadline, struct er
 			return -1;
 	}
 	return 0;
+}
+
+/* Whatever ends a sandbox kills its commands first, and has the lock throughout. */
+int jobs_check_end(struct call *call, const Exit *exit, struct error *err)
+{
+	auto_locked struct instance *locked = NULL;
+
+	if (exit->signal != SIGKILL && exit->reason != EXIT__REASON__LOST)
+		return 0;
+	locked = instance_lock(call->instance, call, err);
+	return locked ? 0 : -1;
 }
 
 static bool is_news(const Answer *holder, const AuditRecord *record)
@@ -116,7 +125,7 @@ int call_wait_for(struct call *call, struct error *err)
 {
 	uint64_t id = call->request->wait->command;
 
-	if (await_end(call, id, NO_DEADLINE, err) < 0 || answer_with(call, id, err) < 0)
+	if (jobs_await_end(call, id, NO_DEADLINE, err) < 0 || jobs_answer_with(call, id, err) < 0)
 		return -1;
 	if (call->answer.command->exit)
 		jobs_add_refusals(call, call->answer.command);
@@ -144,148 +153,8 @@ int call_kill(struct call *call, struct error *err)
 		(void)close(lanes_attach(call->instance, stored, ATTACH__ROLE__WRITER, 0,
 					 INIT_REQUEST(SIGNAL, signal, number)));
 	/* So that the next command does not find the sandbox busy. */
-	if (number == SIGKILL && await_end(call, request->command, deadline_in(KILL_MS), err) < 0)
+	if (number == SIGKILL &&
+	    jobs_await_end(call, request->command, deadline_in(KILL_MS), err) < 0)
 		return -1;
-	return answer_with(call, request->command, err);
-}
-
-/* Sends the part that lies past *offset, and moves that on. */
-static int send_output(struct call *call, const Output *output, uint64_t *offset, struct error *err)
-{
-	uint64_t seen = *offset > output->offset ? *offset - output->offset : 0;
-	Answer answer = ANSWER__INIT;
-	Output part = OUTPUT__INIT;
-
-	if (seen >= output->data.len)
-		return 0;
-	part.data = (ProtobufCBinaryData){ output->data.len - seen, output->data.data + seen };
-	part.is_error = output->is_error;
-	part.offset = output->offset + seen;
-	*offset = part.offset + part.data.len;
-	answer.output = &part;
-	return call_send(call, &answer, NULL, err);
-}
-
-static int not_answering(struct error *err)
-{
-	return fail(
-		err, ERR_UNAVAILABLE,
-		"the sandbox's init does not answer; try again, or kill the command to restart it");
-}
-
-/* For as long as the lane has more. A follower's pong shows that its silence is the command's. */
-static int send_live(struct call *call, int link, uint64_t *offset, struct error *err)
-{
-	for (int64_t deadline = deadline_in(2 * SILENCE_MS); link >= 0;) {
-		int ready = call_wait(call, NULL, (struct pollfd){ link, POLLIN }, deadline, err);
-		auto_message InitEvent *event = NULL;
-
-		if (ready < 0)
-			return -1;
-		if (!ready && deadline_left_ms(deadline) > 0)
-			continue;
-		event = frame_receive(link, &init_event__descriptor, MAX_INIT_EVENT, NULL,
-				      deadline_in(ready ? SILENCE_MS : 0));
-		if (!event)
-			return errno == ECONNRESET ? 0 : not_answering(err);
-		if (event->event_case == INIT_EVENT__EVENT_OUTPUT &&
-		    send_output(call, event->output, offset, err) < 0)
-			return -1;
-		deadline = call->request->logs->follow ? NO_DEADLINE : deadline_in(2 * SILENCE_MS);
-	}
-	return 0;
-}
-
-static int read_lane(struct call *call, struct job *job, uint64_t *offset, struct error *err)
-{
-	const LogsCall *request = call->request->logs;
-	auto_close int link = -1;
-	int result;
-
-	if (job->readers == MAX_READERS)
-		return fail(err, ERR_LIMIT_REACHED,
-			    "%d clients are reading this command's output; wait for one",
-			    MAX_READERS);
-	link = request->follow ? lanes_attach(call->instance, job->stored, ATTACH__ROLE__FOLLOWER,
-					      *offset, INIT_REQUEST(PING, ping, true))
-			       : lanes_attach(call->instance, job->stored, ATTACH__ROLE__READER,
-					      *offset, NULL);
-	job->readers++;
-	result = send_live(call, link, offset, err);
-	job = jobs_find(call->instance, request->command);
-	if (job)
-		job->readers--;
-	return result;
-}
-
-/* Returns how much it has put in the window. */
-static size_t load_output(const struct call *call, size_t from, uint8_t *window)
-{
-	auto_rows sqlite3_stmt *rows = store_query(
-		"SELECT substr(frames, ?, ?) FROM outputs WHERE sandbox = ? AND command = ?",
-		SQL_VALUES(SQL_NUMBER(from + 1), SQL_NUMBER(WINDOW),
-			   SQL_TEXT(call->instance->view->id),
-			   SQL_NUMBER(call->request->logs->command)));
-	const void *stored = store_next(rows) ? sqlite3_column_blob(rows, 0) : NULL;
-	size_t size = stored ? (size_t)sqlite3_column_bytes(rows, 0) : 0;
-
-	if (stored)
-		memcpy(window, stored, size);
-	return size;
-}
-
-/* Sends the frames that are whole, and returns their size. */
-static ssize_t send_frames(struct call *call, const uint8_t *frames, size_t size, uint64_t *offset,
-			   struct error *err)
-{
-	size_t at = 0;
-
-	while (size - at >= FRAME_HEADER && frame_length(frames + at) <= size - at - FRAME_HEADER) {
-		const size_t length = frame_length(frames + at);
-		auto_message Output *output =
-			output__unpack(NULL, length, frames + at + FRAME_HEADER);
-
-		if (!output)
-			break;
-		if (send_output(call, output, offset, err) < 0)
-			return -1;
-		at += FRAME_HEADER + length;
-	}
-	return at == 0 && size > 0
-		       ? fail(err, ERR_INTERNAL, "the command's stored output is damaged")
-		       : (ssize_t)at;
-}
-
-/* A window at a time, so that a client that does not read costs little. */
-static int send_stored(struct call *call, uint64_t offset, struct error *err)
-{
-	auto_free uint8_t *window = malloc(WINDOW);
-
-	for (size_t from = 0; window; fiber_sleep(0)) {
-		ssize_t sent =
-			send_frames(call, window, load_output(call, from, window), &offset, err);
-
-		if (sent <= 0)
-			return (int)sent;
-		from += (size_t)sent;
-	}
-	return no_memory(err);
-}
-
-int call_logs(struct call *call, struct error *err)
-{
-	const LogsCall *request = call->request->logs;
-	const int64_t pause_ms = request->follow ? 200 : 0;
-	uint64_t offset = request->offset;
-	struct job *job;
-
-	/* Again if the job has yet to be adopted, or its lane dropped a slow reader. */
-	while ((job = jobs_find(call->instance, request->command)) && !job->command->exit) {
-		if (read_lane(call, job, &offset, err) < 0 ||
-		    await_end(call, request->command, deadline_in(pause_ms), err) < 0)
-			return -1;
-		if (!request->follow)
-			break;
-	}
-	return answer_with(call, request->command, err) < 0 ? -1 : send_stored(call, offset, err);
+	return jobs_answer_with(call, request->command, err);
 }

@@ -17,6 +17,7 @@
 	(4 * MIB)	 /* A MiB, framed: only tiny writes to each stream in turn reach it. \
 			  */
 #define KEPT_COMMANDS 32 /* That have ended: of each kind, at least. */
+#define MAX_PID (1 << 22)
 #define LAST_WORDS_MS 3000
 #define EXIT_TIMEOUT 124
 #define EXIT_CUBBY_FAILED 125
@@ -30,7 +31,7 @@ struct job *jobs_new(struct instance *instance, StoredCommand *stored)
 		return NULL;
 	}
 	*job = (struct job){ instance_keep(instance), stored, stored->command,
-			     .lane = { -1, stored->lane } };
+			     .lane = { -1, stored->lane }, .intake = { -1 } };
 	LIST_INSERT_HEAD(&instance->jobs, job, link);
 	instance->n_jobs++;
 	instance->n_foreground += !job->command->background;
@@ -57,6 +58,7 @@ void jobs_free(struct job *job)
 	LIST_REMOVE(job, link);
 	fiber_wake(&job->instance->job_ended);
 	close_owned(&job->lane.link);
+	close_owned(&job->intake.link);
 	if (job->output)
 		evbuffer_free(job->output);
 	frame_message_free(&job->stored);
@@ -104,6 +106,7 @@ static void set_exit(struct job *job, const Exit *told)
 		exit->lifetime_ended = true;
 	}
 	job->command->exit = exit;
+	job->command->takes_input = false;
 	app_note(job);
 	vacate(job);
 }
@@ -181,6 +184,29 @@ static void hear_end(struct job *job, const InitEvent *event)
 	}
 }
 
+/* Stored before anybody hears of it, so that the next daemon knows it too. */
+static void note_pid(struct job *job, uint32_t pid)
+{
+	struct error ignored;
+
+	if (!job->command->background || pid == 0 || pid > MAX_PID)
+		return;
+	job->command->pid = pid;
+	store_begin();
+	jobs_store(job);
+	(void)!store_commit(&ignored);
+}
+
+static void hear_hang_up(struct job *job)
+{
+	if (job->followed && !job->started)
+		error_set(
+			&job->failure, ERR_INVALID_STATE,
+			"the sandbox's init did not take the command; if it has been running since "
+			"release 0.4, stop the sandbox and try again");
+	lose(job);
+}
+
 InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds)
 {
 	InitEvent *event;
@@ -192,11 +218,13 @@ InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds)
 	event = frame_receive(job->lane.link, &init_event__descriptor, MAX_INIT_EVENT, ret_fds,
 			      deadline_in(SILENCE_MS));
 	if (!event && errno == ECONNRESET) {
-		lose(job);
+		hear_hang_up(job);
 	} else if (!event) {
 		give_up_on_init(job);
 	} else if (event->event_case == INIT_EVENT__EVENT_OUTPUT ||
 		   (event->event_case == INIT_EVENT__EVENT_STARTED && !job->started)) {
+		if (!job->started)
+			note_pid(job, event->pid);
 		job->started = true;
 		jobs_expect(job);
 		return event;
@@ -259,7 +287,7 @@ static int store_end(const struct job *job, struct error *err)
 			     SQL_VALUES(SQL_TEXT(view->id), SQL_NUMBER(command->id),
 					SQL_BYTES(evbuffer_pullup(job->output, -1),
 						  evbuffer_get_length(job->output))));
-	if (command->background)
+	if (command->id % KEPT_COMMANDS == 0 || (command->background && !job->followed))
 		prune(job->instance, true);
 	if (command->id % KEPT_COMMANDS == 0)
 		prune(job->instance, false);
@@ -302,6 +330,32 @@ void jobs_finish(struct job *job)
 {
 	if (fiber_start(follow_alone, job) < 0)
 		abort(); /* The next daemon adopts it. */
+}
+
+/* Without a new link the output goes on coming here, where it is bounded too. */
+void jobs_unfollow(struct job *job)
+{
+	const int link = job->command->exit ? -1
+					    : lanes_attach(job->instance, job->stored,
+							   ATTACH__ROLE__OWNER, 0, NULL);
+
+	job->followed = false;
+	if (link < 0)
+		return;
+	close_owned(&job->lane.link);
+	job->lane.link = link;
+	job->pinged = false;
+	jobs_expect(job);
+}
+
+void jobs_resize(const struct job *job, const WindowSize *window)
+{
+	WindowSize size = WINDOW_SIZE__INIT; /* Without any fields that a client has added. */
+
+	size.rows = window->rows;
+	size.columns = window->columns;
+	if (!job->sending)
+		(void)lanes_tell(job->lane.link, INIT_REQUEST(WINDOW, window, &size));
 }
 
 void jobs_signal(struct job *job, uint32_t number)

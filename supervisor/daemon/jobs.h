@@ -8,6 +8,13 @@
 #include <event2/buffer.h>
 
 #define MAX_INIT_EVENT (64 * KIB)
+#define INPUT_PIECE (32 * KIB) /* The kernel takes this much whole or not at all. */
+
+/* The link by which `input` calls reach a command. */
+struct intake {
+	int link;
+	unsigned unanswered; /* Pings, each of which follows a call's input. */
+};
 
 struct job {
 	struct instance *instance;
@@ -23,7 +30,9 @@ struct job {
 	struct waiters follower; /* Woken when that is brought forward. */
 	unsigned readers;	 /* Of its logs. */
 	struct evbuffer *output; /* Frames of Output, to be stored when it ends. */
-	struct error failure;	 /* If it could not start. */
+	bool followed;		 /* Its starter hears its output, so none is stored. */
+	struct intake intake;
+	struct error failure; /* If it could not start. */
 	LIST_ENTRY(job) link;
 };
 
@@ -71,7 +80,11 @@ void jobs_expect(struct job *job);
 /* Leaves it to a fiber of its own, which stores its end just after the client has been told. */
 void jobs_finish(struct job *job);
 
+/* Makes a followed command an ordinary background one, whose lane keeps its output. */
+void jobs_unfollow(struct job *job);
+
 void jobs_signal(struct job *job, uint32_t number);
+void jobs_resize(const struct job *job, const WindowSize *window);
 void jobs_kill_all(struct instance *instance);
 void jobs_await_all(struct instance *instance);
 
@@ -98,7 +111,21 @@ int jobs_enrol(struct job *job, AuditRecord *entry, struct error *err) must_chec
 /* If this fails, hearing from the lane finds out why. */
 void jobs_send(struct job *job, Exec exec, const struct variables *variables, bool framed);
 
+/* company.c */
+
+/* Stays with the command until it has ended or, if nobody follows it in the background, started. */
+int jobs_accompany(struct call *call, struct job *job, struct error *err) must_check;
+
 /* history.c */
+
+/* Makes the command, as it is now, the call's last answer. */
+int jobs_answer_with(struct call *call, uint64_t id, struct error *err) must_check;
+
+/* It is no failure if the deadline passes. */
+int jobs_await_end(struct call *call, uint64_t id, int64_t deadline, struct error *err) must_check;
+
+/* Fails if the command ended because its sandbox was being destroyed. */
+int jobs_check_end(struct call *call, const Exit *exit, struct error *err) must_check;
 
 /* Adds to the last answer what the network refused while the command ran. */
 void jobs_add_refusals(struct call *call, const Command *command);

@@ -44,6 +44,9 @@ bool exchange_lists(const struct exchange *exchange, const char *header, const c
 ssize_t exchange_read(struct exchange *exchange, const char **ret_piece, struct error *err)
 	must_check;
 
+/* For a body that is a conversation: it may now pause this long, as often as it likes. */
+void exchange_allow_pauses(struct exchange *exchange, int64_t pause_ms);
+
 /*
  * All of it, with a NUL after, for as long as the exchange lasts. Past max_size it is
  * transfer_too_large. It is charged as by exchange_charge().

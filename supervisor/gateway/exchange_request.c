@@ -164,6 +164,11 @@ ssize_t exchange_read(struct exchange *exchange, const char **ret_piece, struct 
 	return (ssize_t)passage->piece_size;
 }
 
+void exchange_allow_pauses(struct exchange *exchange, int64_t pause_ms)
+{
+	passage_of(exchange)->allowance_ms = passage_of(exchange)->pause_ms = pause_ms;
+}
+
 static int too_long(size_t max_size, struct error *err)
 {
 	return fail(err, ERR_TRANSFER_TOO_LARGE,

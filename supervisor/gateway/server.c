@@ -104,8 +104,10 @@ static enum MHD_Result take_piece(struct passage *passage, const char *piece, si
 {
 	if (passage->response || passage->finished)
 		return MHD_YES;
-	passage->allowance_ms = MIN(deadline_left_ms(passage->connection->deadline) + (int64_t)size,
-				    EXCHANGE_PATIENCE_MS);
+	passage->allowance_ms =
+		passage->pause_ms
+			?: MIN(deadline_left_ms(passage->connection->deadline) + (int64_t)size,
+			       EXCHANGE_PATIENCE_MS);
 	passage->piece = piece;
 	passage->piece_size = size;
 	resume(passage);

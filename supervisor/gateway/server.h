@@ -30,6 +30,7 @@ struct passage {
 	size_t piece_size;
 	bool reading, read_whole;
 	int64_t allowance_ms; /* How much longer the body may keep the gateway waiting. */
+	int64_t pause_ms;     /* What any piece buys, if not 0. */
 	char *body;
 
 	STAILQ_HEAD(, reply_header) headers;

@@ -206,11 +206,19 @@ struct api_result *api_execute(struct api_request *request, const Exec *given, s
 		input = (ProtobufCBinaryData){ strlen(options->stdin), (uint8_t *)options->stdin };
 	else if (options->input_case == HTTP_OPTIONS__INPUT_STDIN_BASE64)
 		input = options->stdin_base64;
+	if (exec.background && input.len > 0) {
+		error_set(
+			err, ERR_INVALID_ARGUMENT,
+			"a background command has no input at its start; give `open_input`, and then "
+			"send it some");
+		return NULL;
+	}
 	if (*options->command)
 		output_shell_command(&exec, argv, options->command);
 	exec.variables = variables;
 	exec.n_variables = options->n_env;
-	exec.open_input = input.len > 0;
+	exec.open_input = input.len > 0 || (exec.background && exec.open_input);
+	exec.follow = false;
 	request->call = API_CALL(request->call.sandbox, EXEC, exec, &exec);
 	return follow(request, input, 0, err);
 }
