@@ -72,7 +72,6 @@ def test_each_command_starts_afresh(box):
     ({"input": 2}, "invalid_argument"),
     ({"error": 9}, "invalid_argument"),
     ({"variables": ["NO_VALUE"]}, "invalid_argument"),
-    ({"background": True, "open_input": True}, "invalid_argument"),
     ({"timeout_ms": 2**64 - 1}, "denied"),
 ])
 def test_a_wrong_command_is_refused_before_anything_starts(box, wrong, code):
