@@ -7,6 +7,9 @@
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
+#include "supervisor/daemon/names.h"
+#include "supervisor/daemon/network.h"
+#include "supervisor/daemon/settings.h"
 #include "supervisor/daemon/store.h"
 #include "supervisor/daemon/tools.h"
 #include "supervisor/sandbox/url.h"
@@ -19,23 +22,6 @@ struct claim {
 
 static LIST_HEAD(, claim) claims;
 static struct waiters claim_ended;
-
-static int add_name(char ***list, size_t *count, const char *text)
-{
-	return message_list_add(list, count, text, strlen(text));
-}
-
-static int set_text(char **field, const char *text)
-{
-	char *copy = strdup(text);
-
-	if (!copy)
-		return -1;
-	if (*field != protobuf_c_empty_string)
-		free(*field);
-	*field = copy;
-	return 0;
-}
 
 int create_settings(struct instance *instance, const Create *create, struct error *err)
 {
@@ -70,9 +56,11 @@ int create_settings(struct instance *instance, const Create *create, struct erro
 		return no_memory(err);
 	view = instance->view = instance->stored->view;
 	for (size_t i = 0; i < template->n_mounts; i++)
-		result |= add_name(&view->mounts, &view->n_mounts, template->mounts[i]->target);
+		result |= settings_add_name(&view->mounts, &view->n_mounts,
+					    template->mounts[i]->target);
 	for (size_t i = 0; i < reply->n_loans; i++)
-		result |= add_name(&view->mounts, &view->n_mounts, reply->loans[i]->target);
+		result |=
+			settings_add_name(&view->mounts, &view->n_mounts, reply->loans[i]->target);
 	instance->covered = reply->sandbox->workspace_covered;
 	frame_message_free(&instance->sandbox.reply);
 	instance->sandbox.info = NULL;
@@ -132,60 +120,6 @@ static void abandon(struct instance *instance)
 	instance->abandoned = instance->unsure = true;
 }
 
-static int add_key(const struct call *call, StoredSandbox *stored)
-{
-	const char *key = call->request->create->idempotency_key;
-	char sha256[SHA256_TEXT];
-
-	if (!*key)
-		return 0;
-	if (idempotency_hash(call, sha256) < 0)
-		return -1;
-	return set_text(&stored->idempotency_key, key) | set_text(&stored->request_sha256, sha256);
-}
-
-/* All of the sandbox's settings that the launcher has no use for. */
-static int add_callers_settings(const struct call *call, struct instance *instance,
-				const Template *own, struct error *err)
-{
-	const CreateCall *wanted = call->request->create;
-	StoredSandbox *stored = instance->stored;
-	Sandbox *view = instance->view;
-	Template *whole = own ? message_copy(&own->base) : NULL;
-	int result = own && !whole ? -1 : 0;
-
-	if (whole) {
-		frame_message_free(&stored->template_);
-		stored->template_ = whole;
-		stored->own_template = true;
-	}
-	view->transient = wanted->transient;
-	instance->creator = wanted->transient ? call->client : NULL;
-	call->client->made_transient |= wanted->transient;
-	view->expires_ns = view->created_ns + (int64_t)view->spec->lifetime_ms * NS_PER_MS;
-	result |= set_text(&view->tenant, call->grants->tenant) |
-		  set_text(&view->shared, wanted->shared) | add_key(call, stored);
-	if (!*wanted->shared)
-		result |= set_text(&view->agent, call->request->agent);
-	else if (*call->request->agent)
-		result |= add_name(&view->attached, &view->n_attached, call->request->agent);
-	for (size_t i = 0; i < wanted->n_skills; i++)
-		result |= add_name(&view->skills, &view->n_skills, wanted->skills[i]);
-	for (size_t i = 0; i < stored->template_->n_variables; i++)
-		result |= add_name(&view->variables, &view->n_variables,
-				   stored->template_->variables[i]->name);
-	for (size_t i = 0; i < wanted->n_variables; i++) {
-		const char *given = wanted->variables[i];
-
-		/* The last value for a name wins, even if it repeats an earlier one. */
-		message_list_remove(stored->variables, &stored->n_variables, given);
-		result |= add_name(&stored->variables, &stored->n_variables, given) |
-			  message_list_add(&view->variables, &view->n_variables, given,
-					   strcspn(given, "="));
-	}
-	return result < 0 ? no_memory(err) : 0;
-}
-
 static void record_creation(const struct call *call)
 {
 	const Sandbox *view = call->instance->view;
@@ -223,6 +157,17 @@ static int establish(struct call *call, struct instance *instance, struct error 
 	return importing || *instance->view->snapshot ? store_flush(err) : 0;
 }
 
+static int narrow(struct call *call, struct error *err)
+{
+	const CreateCall *wanted = call->request->create;
+	const struct instance *model;
+
+	if (wanted->network || !*wanted->like)
+		return network_narrow_new(call, wanted->network, err);
+	model = like_find(call, err);
+	return model ? network_narrow_new(call, model->stored->narrowed, err) : -1;
+}
+
 static int set_up(struct call *call, struct instance *instance, const Template *own,
 		  struct error *err)
 {
@@ -231,15 +176,17 @@ static int set_up(struct call *call, struct instance *instance, const Template *
 	Sandbox *view = instance->view;
 
 	fiber_lock(&locked->lock);
-	if (add_callers_settings(call, instance, own, err) < 0)
+	if (settings_add(call, instance, own, err) < 0) {
+		abandon(instance);
 		return -1;
+	}
 	instance_enter(instance, call, true);
 	call->entry.time_ns = view->created_ns; /* Ahead of its import. */
 	call->entry.spec = view->spec->name;
 	call->entry.environment = view->environment->name;
 	call->entry.mounts = view->mounts;
 	call->entry.n_mounts = view->n_mounts;
-	if (jobs_variables(instance, NULL, 0, &tried, err) == 0 &&
+	if (jobs_variables(instance, NULL, 0, &tried, err) == 0 && narrow(call, err) == 0 &&
 	    establish(call, instance, err) == 0)
 		return 0;
 	abandon(instance);
@@ -311,15 +258,40 @@ static int create_warm(struct call *call, const CreateCall *wanted, struct error
 	return 1;
 }
 
-/* For a call that names none: those of its snapshot, or else the default template. */
+static int choose_as(struct call *call, const Stored *origin, CreateCall *wanted, struct error *err)
+{
+	origin = call_own(call, message_copy(&origin->base));
+	if (!origin)
+		return no_memory(err);
+	wanted->template_ = origin->template_;
+	if (!*origin->template_) {
+		wanted->spec = origin->spec;
+		wanted->environment = origin->environment;
+	}
+	return 0;
+}
+
+static int choose_as_model(struct call *call, CreateCall *wanted, struct error *err)
+{
+	const struct instance *model = like_find(call, err);
+	Stored origin = STORED__INIT;
+
+	if (!model)
+		return -1;
+	origin.template_ = model->view->template_;
+	origin.spec = model->view->spec->name;
+	origin.environment = model->view->environment->name;
+	return choose_as(call, &origin, wanted, err);
+}
+
+/* For a call that names none: those of its snapshot or its model, or else the default template. */
 static int choose_settings(struct call *call, CreateCall *wanted, struct error *err)
 {
 	auto_sandbox struct sandbox launcher = SANDBOX_NONE;
-	const Stored *snapshot;
 
 	wanted->template_ = "default";
 	if (!*wanted->snapshot)
-		return 0;
+		return *wanted->like ? choose_as_model(call, wanted, err) : 0;
 	if (stored_list(&launcher, call->grants->tenant, STORED_KIND__SNAPSHOT, wanted->snapshot,
 			err) < 0)
 		return -1;
@@ -327,14 +299,24 @@ static int choose_settings(struct call *call, CreateCall *wanted, struct error *
 		return fail(err, ERR_NOT_FOUND,
 			    "there is no snapshot %s; `cubby snapshot ls` lists yours",
 			    wanted->snapshot);
-	snapshot = call_own(call, message_copy(&launcher.reply->stored[0]->base));
-	if (!snapshot)
+	if (*wanted->like && like_check_snapshot(call, launcher.reply->stored[0], err) < 0)
+		return -1;
+	return choose_as(call, launcher.reply->stored[0], wanted, err);
+}
+
+static int resolve_snapshot(struct call *call, CreateCall *wanted, struct error *err)
+{
+	StoredName draft = STORED_NAME__INIT;
+	char id[ID_LENGTH + 1];
+	const StoredName *name;
+
+	if (names_resolve(call->grants->tenant, wanted->snapshot, id, err) < 0)
+		return -1;
+	draft.id = id;
+	name = call_own(call, message_copy(&draft.base));
+	if (!name)
 		return no_memory(err);
-	wanted->template_ = snapshot->template_;
-	if (!*snapshot->template_) {
-		wanted->spec = snapshot->spec;
-		wanted->environment = snapshot->environment;
-	}
+	call->entry.snapshot = wanted->snapshot = name->id;
 	return 0;
 }
 
@@ -344,7 +326,9 @@ static int create_new(struct call *call, struct error *err)
 	auto_message OwnTemplate *own = NULL;
 	int result = 1;
 
-	call->entry.snapshot = wanted.snapshot;
+	if ((*wanted.snapshot && resolve_snapshot(call, &wanted, err) < 0) ||
+	    (*wanted.like && !like_find(call, err)))
+		return -1;
 	if (!*wanted.template_ && !*wanted.spec && !*wanted.environment &&
 	    choose_settings(call, &wanted, err) < 0)
 		return -1;
@@ -380,11 +364,9 @@ static bool is_claimed(const struct call *call)
 	return false;
 }
 
-/* Its variables stay in memory, and are stored again with each change of state. */
 static int check(const CreateCall *wanted, struct error *err)
 {
 	const char *name = wanted->shared;
-	size_t size = 0;
 
 	if (*name && (!rule_name_ok(name) ||
 		      (strlen(name) == ID_LENGTH && !name[strspn(name, "0123456789abcdef")])))
@@ -396,18 +378,10 @@ static int check(const CreateCall *wanted, struct error *err)
 			"a workspace starts from one archive or one snapshot; give --in or --from, not both");
 	if (idempotency_check(wanted, err) < 0 || (*wanted->url && url_check(wanted->url, err) < 0))
 		return -1;
-	if (*wanted->snapshot && !rule_name_ok(wanted->snapshot))
-		return fail(err, ERR_NOT_FOUND,
-			    "there is no such snapshot; `cubby snapshot ls` lists yours");
 	if (wanted->n_workspaces > MAX_WORKSPACES)
 		return fail(err, ERR_INVALID_ARGUMENT, "a sandbox has at most %d named workspaces",
 			    MAX_WORKSPACES);
-	for (size_t i = 0; i < wanted->n_variables; i++)
-		size += strlen(wanted->variables[i]) + 1;
-	if (size > VARIABLES_MAX_SIZE)
-		return fail(err, ERR_INVALID_ARGUMENT,
-			    "a sandbox's variables take at most 256 KiB; pass the rest as files");
-	return jobs_check_variables(wanted->variables, wanted->n_variables, err);
+	return settings_check(wanted, err);
 }
 
 /* Returns 1 if the keys and the name stand for no sandbox, and nobody else is making it one. */

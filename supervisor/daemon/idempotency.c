@@ -17,16 +17,32 @@ int idempotency_check(const CreateCall *wanted, struct error *err)
 	return 0;
 }
 
-/* Not of the token, nor of how the data travels, which a second try may change. */
+static int compare_labels(const void *left, const void *right)
+{
+	const CreateCall__LabelsEntry *const *a = left, *const *b = right;
+
+	return strcmp((*a)->key, (*b)->key);
+}
+
+/* Not of the token, how the data travels or the order of a map, which a second try may change. */
 int idempotency_hash(const struct call *call, char ret[SHA256_TEXT])
 {
+	CreateCall create = *call->request->create;
+	const size_t each = sizeof(CreateCall__LabelsEntry *);
+	auto_free CreateCall__LabelsEntry **labels = calloc(create.n_labels + 1, each);
 	Call essence = CALL__INIT;
 	auto_free uint8_t *packed = NULL;
 	size_t size = 0;
 
+	if (!labels)
+		return -1;
+	for (size_t i = 0; i < create.n_labels; i++)
+		labels[i] = create.labels[i];
+	qsort(labels, create.n_labels, each, compare_labels);
+	create.labels = labels;
 	essence.agent = call->request->agent;
 	essence.operation_case = CALL__OPERATION_CREATE;
-	essence.create = call->request->create;
+	essence.create = &create;
 	packed = frame_pack(&essence.base, &size);
 	if (packed)
 		message_hash(packed, size, ret);

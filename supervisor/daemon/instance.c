@@ -120,6 +120,7 @@ int instance_require_free(const struct instance *instance, struct error *err)
 Sandbox *instance_view(struct instance *instance)
 {
 	instance->view->busy = is_busy(instance);
+	instance->view->ending = instance->view->ending ?: ENDING__ENDING_EXPIRE;
 	instance->view->commands = instance->n_jobs;
 	instance->view->app_port = app_port(instance);
 	return instance->view;

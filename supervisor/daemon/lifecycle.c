@@ -1,5 +1,4 @@
 /* The calls that show a sandbox or change its state. */
-#include "policy/units.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/store.h"
 
@@ -26,31 +25,6 @@ int call_inspect(struct call *call, struct error *err)
 	return 0;
 }
 
-int call_extend(struct call *call, struct error *err)
-{
-	Sandbox *view = call->instance->view;
-	const uint64_t by_ms = call->request->extend->by_ms;
-	const int64_t before_ns = view->expires_ns;
-	const uint64_t left_ms = view->spec->max_lifetime_ms -
-				 (uint64_t)((before_ns - view->created_ns) / NS_PER_MS);
-	char limit[UNITS_TEXT], left[UNITS_TEXT];
-
-	if (by_ms == 0)
-		return fail(err, ERR_INVALID_ARGUMENT, "extend it by more than zero, such as 30m");
-	if (by_ms > left_ms)
-		return fail(
-			err, ERR_DENIED,
-			"that is past spec %s's max_lifetime of %s, which leaves %s to add; export "
-			"the files to another sandbox for longer",
-			view->spec->name, units_format_duration(view->spec->max_lifetime_ms, limit),
-			units_format_duration(left_ms, left));
-	view->expires_ns += (int64_t)by_ms * NS_PER_MS;
-	if (instance_save(call->instance, err) == 0)
-		return 0;
-	view->expires_ns = before_ns;
-	return -1;
-}
-
 int call_stop(struct call *call, struct error *err)
 {
 	return states_stop(call->instance, err) < 0 ? -1 : store_flush(err);
@@ -61,14 +35,6 @@ int call_pause(struct call *call, struct error *err)
 	if (states_freeze(call->instance, true, 0, err) < 0)
 		return -1;
 	states_note(call->instance, PAUSED);
-	return 0;
-}
-
-int call_resume(struct call *call, struct error *err)
-{
-	if (states_freeze(call->instance, false, 0, err) < 0)
-		return -1;
-	states_note(call->instance, call->instance->sandbox.init >= 0 ? RUNNING : STOPPED);
 	return 0;
 }
 

@@ -1,6 +1,9 @@
 /* Agents and shared instances: finding the sandbox that a key or a name already stands for. */
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/jobs.h"
+#include "supervisor/daemon/life.h"
+#include "supervisor/daemon/names.h"
+#include "supervisor/daemon/settings.h"
 
 #define MAX_ATTACHED 1024
 
@@ -55,6 +58,14 @@ static bool has_workspace(const Sandbox *view, const NamedWorkspace *wanted)
 	return false;
 }
 
+static bool has_snapshot(const Sandbox *view, const char *name)
+{
+	char id[ID_LENGTH + 1];
+	struct error unknown;
+
+	return names_resolve(view->tenant, name, id, &unknown) == 0 && streq(id, view->snapshot);
+}
+
 static int differs(const struct instance *instance, const char *what, const char *name, int length,
 		   struct error *err)
 {
@@ -82,6 +93,35 @@ static int check_variables(const struct instance *instance, const CreateCall *wa
 	return 0;
 }
 
+/* It may have been extended since, so the time that counts is the one that it was first given. */
+static bool has_life(const StoredSandbox *stored, const ExtendCall *wanted)
+{
+	Sandbox view = *stored->view;
+	StoredSandbox again = { .view = &view };
+	struct error refusal;
+
+	return life_begin(&again, wanted, &refusal) == 0 &&
+	       again.first_span_ms == (stored->first_span_ms ?: view.spec->lifetime_ms) &&
+	       (!wanted->ending ||
+		wanted->ending == (stored->view->ending ?: ENDING__ENDING_EXPIRE));
+}
+
+static int check_additions(const struct instance *instance, const CreateCall *wanted,
+			   struct error *err)
+{
+	for (size_t i = 0; i < wanted->n_labels; i++)
+		if (!labels_have(instance->view, wanted->labels[i]->key, wanted->labels[i]->value))
+			return differs(instance, "value given for the label",
+				       wanted->labels[i]->key, 80, err);
+	if (wanted->life && !has_life(instance->stored, wanted->life))
+		return differs(instance, "given", "life", 80, err);
+	if (wanted->network && !settings_same(wanted->network, instance->stored->narrowed))
+		return differs(instance, "given", "network", 80, err);
+	if (*wanted->like && !streq(wanted->like, instance->stored->like))
+		return differs(instance, "likeness to", wanted->like, 80, err);
+	return check_variables(instance, wanted, err);
+}
+
 static int check_same(const struct instance *instance, const CreateCall *wanted, struct error *err)
 {
 	const Sandbox *view = instance->view;
@@ -102,9 +142,9 @@ static int check_same(const struct instance *instance, const CreateCall *wanted,
 		if (!has_workspace(view, wanted->workspaces[i]))
 			return differs(instance, "named workspace", wanted->workspaces[i]->name, 80,
 				       err);
-	if (*wanted->snapshot && !streq(wanted->snapshot, view->snapshot))
+	if (*wanted->snapshot && !has_snapshot(view, wanted->snapshot))
 		return differs(instance, "snapshot", wanted->snapshot, 80, err);
-	return check_variables(instance, wanted, err);
+	return check_additions(instance, wanted, err);
 }
 
 static int attach(struct instance *instance, const char *agent, struct error *err)

@@ -26,6 +26,8 @@ void states_note(struct instance *instance, Sandbox__State state)
 				      (int64_t)view->spec->retention_ms * NS_PER_MS;
 	while ((state == EXPIRED || state == LOST) && view->n_attached > 0)
 		free(view->attached[--view->n_attached]);
+	if (state == EXPIRED || state == LOST)
+		view->pauses_ns = 0;
 	view->state = state;
 	instance->stored->started = started;
 	if (!started) {
@@ -122,7 +124,8 @@ int states_narrow(struct instance *instance, struct error *err)
 	    keeping_ask(instance, KEEPER_REQUEST(NARROW, narrow, &narrowing), NULL, NULL, err) < 0)
 		return -1;
 	instance->stored->narrowing_unsent = false;
-	(void)instance_save(instance, err); /* Sending it twice does no harm. */
+	if (instance->stored->acknowledged)	    /* A new one is about to be stored. */
+		(void)instance_save(instance, err); /* Sending it twice does no harm. */
 	return 0;
 }
 

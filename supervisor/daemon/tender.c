@@ -6,6 +6,7 @@
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/jobs.h"
+#include "supervisor/daemon/life.h"
 #include "supervisor/daemon/lines.h"
 #include "supervisor/daemon/usage.h"
 
@@ -133,9 +134,11 @@ static const struct chore {
 	int64_t (*due)(const struct instance *instance);
 	int (*run)(struct instance *instance, struct error *err);
 } chores[] = {
-	{ removal_due, remove_it },	{ expiry_due, expire }, { tidying_due, tidy },
-	{ idling_due, stop_idle },	{ trimming_due, trim }, { measuring_due, usage_update },
-	{ keys_due, credentials_send }, { app_due, app_start },
+	{ removal_due, remove_it },	 { expiry_due, expire },
+	{ life_pause_due, life_pause },	 { tidying_due, tidy },
+	{ idling_due, stop_idle },	 { trimming_due, trim },
+	{ measuring_due, usage_update }, { keys_due, credentials_send },
+	{ app_due, app_start },
 };
 
 static int64_t next_due(const struct instance *instance)

@@ -70,13 +70,83 @@ static uint32_t port_of(const struct call *call)
  * Hanging up ends a transient sandbox anyway, but a confined token cannot have made one. No
  * tenant's template may keep a sandbox from root.
  */
-static bool is_exempt(const struct call *call, const struct use *use)
+static bool may_always_end(const struct call *call)
 {
 	const Sandbox *view = call->instance->view;
 
-	return (use->flags & ENDS) && ((view->transient && !*tokens_confinement(call)) ||
-				       (call->admin && !streq(view->tenant, call->grants->tenant)));
+	return (view->transient && !*tokens_confinement(call)) ||
+	       (call->admin && !streq(view->tenant, call->grants->tenant));
 }
+
+/* Lives */
+
+static struct ruling judge_lengthening(const Template *template, const Sandbox *view,
+				       const struct life *life)
+{
+	if (life->expires_ns <= MAX(view->expires_ns, life_usual_end(view)))
+		return (struct ruling){ RULING_ALLOW };
+	return tool_rules_judge(TOOL_RULES_OF(template), TOOL_EXTEND_SANDBOX, 0);
+}
+
+/* To bring its expiry forward is to expire it, and to bring a halt forward is to stop it. */
+static struct ruling judge_life(const struct call *call, const struct life *life)
+{
+	const struct tool_rules *rules = TOOL_RULES_OF(template_of(call));
+	const Sandbox *view = call->instance->view;
+	const int64_t halts_ns =
+		view->ending == ENDING__ENDING_HALT ? view->pauses_ns : view->expires_ns;
+	struct ruling ruling = judge_lengthening(template_of(call), view, life);
+
+	if (may_always_end(call))
+		return ruling;
+	if (life->expires_ns < view->expires_ns)
+		ruling = tool_rules_judge(rules, TOOL_DESTROY_SANDBOX, 0);
+	if (life->ending == ENDING__ENDING_HALT && life->pauses_ns < halts_ns)
+		ruling = tool_rules_stricter(ruling, tool_rules_judge(rules, TOOL_KILL_COMMAND, 0));
+	return ruling;
+}
+
+/* One that cannot be planned is refused for that. */
+static struct ruling judge_extend(const struct call *call)
+{
+	struct error refusal;
+	struct life life;
+
+	if (life_plan(call->instance->view, call->request->extend, clock_ns(CLOCK_REALTIME), &life,
+		      &refusal) < 0)
+		return (struct ruling){ RULING_ALLOW };
+	return judge_life(call, &life);
+}
+
+int tools_confirm_life(struct call *call, const struct life *life, struct error *err)
+{
+	const struct ruling ruling = judge_life(call, life);
+
+	if (ruling.action == RULING_ALLOW ||
+	    (ruling.action == RULING_ASK && *call->entry.approval &&
+	     streq(call->entry.tool, rule_tool_names[ruling.tool])))
+		return 0;
+	return fail(err, ERR_BUSY,
+		    "the sandbox's time has changed meanwhile, and tool rule %u now applies; try "
+		    "again",
+		    ruling.rule);
+}
+
+static int describe_life(const Sandbox *view, const ExtendCall *wanted, int64_t now_ns,
+			 Approval *approval, struct error *err)
+{
+	struct life life;
+
+	if (life_plan(view, wanted, now_ns, &life, err) < 0)
+		return -1;
+	approval->by_ms = (uint64_t)MAX((life.expires_ns - view->expires_ns) / NS_PER_MS, 0);
+	approval->sooner_ms = (uint64_t)MAX((view->expires_ns - life.expires_ns) / NS_PER_MS, 0);
+	approval->from_now_ms = wanted->from_now_ms;
+	approval->ending = (char *)life_ending_name(wanted->ending);
+	return 0;
+}
+
+/* Commands */
 
 struct command_case {
 	const StoredSandbox *stored;
@@ -109,8 +179,10 @@ static struct ruling judge(const struct call *call, const struct use *use)
 {
 	const StoredSandbox *stored = call->instance->stored;
 
-	if (!(use->flags & JUDGED) || is_exempt(call, use))
+	if (!(use->flags & JUDGED) || ((use->flags & ENDS) && may_always_end(call)))
 		return (struct ruling){ RULING_ALLOW };
+	if (use->tool == TOOL_EXTEND_SANDBOX)
+		return judge_extend(call);
 	if (use->tool == TOOL_EXEC)
 		return judge_command(stored, call->request->exec);
 	return tool_rules_judge(TOOL_RULES_OF(stored->template_), use->tool, port_of(call));
@@ -155,7 +227,8 @@ static bool is_worth_consulting(const struct call *call, const struct use *use)
 		    : instance_require_free(instance, &busy) < 0)
 		return false;
 	if ((use->flags & WRITES) &&
-	    (!instance_is_live(instance) || instance->view->state == PAUSED))
+	    (!instance_is_live(instance) ||
+	     (instance->view->state == PAUSED && !life_dozes(instance->view))))
 		return false;
 	return ((use->flags & READS) && tool_rules_may_ask(rules, TOOL_READ_FILE)) ||
 	       ((use->flags & LISTS) && tool_rules_may_ask(rules, TOOL_LIST_FILES)) ||
@@ -260,8 +333,8 @@ static int describe(struct call *call, Approval *approval, struct error *err)
 		approval->signal = request->kill->signal;
 		break;
 	case CALL__OPERATION_EXTEND:
-		approval->by_ms = request->extend->by_ms;
-		break;
+		return describe_life(call->instance->view, request->extend,
+				     clock_ns(CLOCK_REALTIME), approval, err);
 	case CALL__OPERATION_PUT:
 		call->entry.operation = request->put->append ? "append" : "put";
 		break;
@@ -342,7 +415,7 @@ int tools_admit(struct call *call, struct error *err)
 }
 
 static int ask_to_create(struct call *call, const CreateCall *wanted, const Template *template,
-			 struct ruling ruling, struct error *err)
+			 const Sandbox *usual, struct ruling ruling, struct error *err)
 {
 	auto_hold struct hold hold = HOLD_INIT;
 	Approval *approval = &hold.approval;
@@ -359,7 +432,9 @@ static int ask_to_create(struct call *call, const CreateCall *wanted, const Temp
 	approval->snapshot = wanted->snapshot;
 	approval->import = import_is_asked(wanted);
 	approval->url = wanted->url;
-	if (approvals_reserve(&hold, call, err) < 0)
+	approval->like = wanted->like;
+	if ((wanted->life && describe_life(usual, wanted->life, 0, approval, err) < 0) ||
+	    approvals_reserve(&hold, call, err) < 0)
 		return -1;
 	return approvals_await(&hold, template, ruling, err);
 }
@@ -370,18 +445,28 @@ int tools_admit_creation(struct call *call, const CreateCall *wanted, const Temp
 	/* With no template named, the snapshot's files stay under the rules that they came from. */
 	const bool foreign_snapshot = *wanted->snapshot && *call->request->create->template_;
 	const Template *template = own;
+	Sandbox usual = SANDBOX__INIT; /* As it would be without `life`, if it were made at 0. */
+	struct life life = { 0 };
 	struct ruling ruling;
 
 	if (!own && grants_include(call->grants, GRANT_TEMPLATE, wanted->template_))
 		template = policy_find(call->policy, templates, wanted->template_);
 	if (!template || template->n_tools == 0)
 		return 0;
+	usual.spec = policy_find(call->policy, specs, template->spec);
+	if (!usual.spec)
+		return fail(err, ERR_NOT_FOUND,
+			    "the template's spec is gone; add the template again");
+	usual.expires_ns = life_usual_end(&usual);
+	if (wanted->life && life_plan(&usual, wanted->life, 0, &life, err) < 0)
+		return -1;
 	ruling = tool_rules_judge_creation(TOOL_RULES_OF(template), foreign_snapshot,
 					   wanted->n_workspaces > 0);
+	ruling = tool_rules_stricter(ruling, judge_lengthening(template, &usual, &life));
 	if (ruling.action == RULING_ALLOW)
 		return 0;
 	tool_rules_cite(ruling, &call->entry);
 	if (ruling.action == RULING_DENY)
 		return tool_rules_refuse(ruling, NULL, err);
-	return ask_to_create(call, wanted, template, ruling, err);
+	return ask_to_create(call, wanted, template, &usual, ruling, err);
 }

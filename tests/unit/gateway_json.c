@@ -185,7 +185,7 @@ static char *read_page(const char *cursor, uint32_t limit, uint64_t *last_id)
 		assert_int_equal(page_add(&page, &command.base, &err), 0);
 		assert_true(page.count <= limit && page.size <= PAGE_MAX_SIZE);
 	}
-	page_print(out, &page);
+	assert_int_equal(page_print(out, &page, &err), 0);
 	assert_int_equal(fclose(out), 0);
 	json = decode_parse(text, size, &err);
 	for (size_t i = 0; i < page.count; i++) {

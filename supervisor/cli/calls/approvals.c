@@ -142,6 +142,10 @@ static void print_approval(const void *item)
 	print_number("command", approval->command);
 	print_number("signal", approval->signal);
 	print_duration("by", approval->by_ms);
+	print_duration("sooner by", approval->sooner_ms);
+	print_duration("from now", approval->from_now_ms);
+	print_text("ending", approval->ending);
+	print_text("like", approval->like);
 	print_text("snapshot", approval->snapshot);
 	print_list("workspaces", approval->workspaces, approval->n_workspaces);
 	print_list("mounts", approval->mounts, approval->n_mounts);

@@ -119,6 +119,11 @@ static int describe(const Sandbox *sandbox, struct error *err)
 	if (sandbox->spec && sandbox->environment)
 		describe_limits(&table, sandbox->spec, sandbox->environment);
 	describe_words(&table, "variables", sandbox->variables, sandbox->n_variables);
+	for (size_t i = 0; i < sandbox->n_labels; i++) {
+		table_cell(&table, "label");
+		table_cell(&table, "%s=%s", sandbox->labels[i]->key, sandbox->labels[i]->value);
+		table_end_row(&table);
+	}
 	describe_words(&table, "mounts", sandbox->mounts, sandbox->n_mounts);
 	describe_words(&table, "skills", sandbox->skills, sandbox->n_skills);
 	if (sandbox->app_port) {
@@ -128,6 +133,11 @@ static int describe(const Sandbox *sandbox, struct error *err)
 	}
 	describe_storage(&table, sandbox);
 	describe_time(&table, "created", sandbox->created_ns);
+	describe_time(&table,
+		      sandbox->ending == ENDING__ENDING_DOZE   ? "dozes"
+		      : sandbox->ending == ENDING__ENDING_HALT ? "halts"
+							       : "pauses",
+		      sandbox->pauses_ns);
 	describe_time(&table, "expires", sandbox->expires_ns);
 	describe_time(&table, "kept until", sandbox->kept_until_ns);
 	return table_print(&table, err);

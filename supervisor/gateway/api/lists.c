@@ -4,26 +4,41 @@
 
 #include <sys/param.h>
 
-static int fill(struct api_request *request, struct page *page, struct error *err)
+int api_fill_page(struct api_request *request, struct page *page, page_adder *add,
+		  const void *context, struct error *err)
 {
 	size_t charged = 0;
 
 	if (api_start(request, NULL, err) < 0)
 		return -1;
 	while (!dialogue_ended(&request->dialogue)) {
-		ProtobufCMessage *const *items;
-
-		if (api_next(request, err) < 0)
+		if (api_next(request, err) < 0 || add(request, page, context, err) < 0)
 			return -1;
-		for (size_t i = 0, count = api_items(request, &items); i < count; i++)
-			if (page_add(page, items[i], err) < 0)
-				return -1;
 		if (page->size > charged &&
 		    exchange_charge(request->exchange, page->size - charged, err) < 0)
 			return -1;
 		charged = MAX(charged, page->size);
 	}
-	page_print(request->out, page);
+	return 0;
+}
+
+static int add_items(struct api_request *request, struct page *page, const void *context,
+		     struct error *err)
+{
+	ProtobufCMessage *const *items;
+
+	(void)context;
+	for (size_t i = 0, count = api_items(request, &items); i < count; i++)
+		if (page_add(page, items[i], err) < 0)
+			return -1;
+	return 0;
+}
+
+static int fill(struct api_request *request, struct page *page, struct error *err)
+{
+	if (api_fill_page(request, page, add_items, NULL, err) < 0 ||
+	    page_print(request->out, page, err) < 0)
+		return -1;
 	return api_send(request, err);
 }
 

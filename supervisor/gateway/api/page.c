@@ -123,7 +123,7 @@ int page_start(struct page *page, uint32_t limit, const char *cursor, struct err
 	return 0;
 }
 
-static char *to_json(const ProtobufCMessage *message)
+static char *to_json(page_printer *print, const void *item)
 {
 	char *text = NULL;
 	size_t size;
@@ -132,7 +132,7 @@ static char *to_json(const ProtobufCMessage *message)
 
 	if (!out)
 		return NULL;
-	json_print_message(out, message);
+	print(out, item);
 	failed = ferror(out);
 	if (fclose(out) == 0 && !failed)
 		return text;
@@ -140,21 +140,21 @@ static char *to_json(const ProtobufCMessage *message)
 	return NULL;
 }
 
-int page_add(struct page *page, const ProtobufCMessage *item, struct error *err)
+int page_offer(struct page *page, const char *key, page_printer *print, const void *item,
+	       struct error *err)
 {
-	auto_free char *key = key_of(item);
+	auto_free char *copy = NULL;
 	size_t at = page->count;
 	char *json;
 
-	if (key &&
-	    (strcmp(key, page->after) <= 0 || (page->ceiling && strcmp(key, page->ceiling) >= 0)))
+	if (strcmp(key, page->after) <= 0 || (page->ceiling && strcmp(key, page->ceiling) >= 0))
 		return 0;
-	if (!key || !(json = to_json(item)))
+	if (!(copy = strdup(key)) || !(json = to_json(print, item)))
 		return api_no_memory(err);
 	for (; at > 0 && strcmp(page->items[at - 1].key, key) > 0; at--)
 		page->items[at] = page->items[at - 1];
-	page->items[at] = (struct page_item){ key, json };
-	key = NULL;
+	page->items[at] = (struct page_item){ copy, json };
+	copy = NULL;
 	page->count++;
 	page->size += size_of(&page->items[at]);
 	while (page->count > page->limit || (page->count > 1 && page->size > PAGE_MAX_SIZE))
@@ -162,19 +162,49 @@ int page_add(struct page *page, const ProtobufCMessage *item, struct error *err)
 	return 0;
 }
 
-void page_print(FILE *out, const struct page *page)
+static void print_message(FILE *out, const void *message)
 {
-	(void)fputs("{\"items\": [", out);
+	json_print_message(out, message);
+}
+
+int page_add(struct page *page, const ProtobufCMessage *item, struct error *err)
+{
+	auto_free char *key = key_of(item);
+
+	return key ? page_offer(page, key, print_message, item, err) : api_no_memory(err);
+}
+
+char *page_cursor(const struct page *page)
+{
+	const char *key = page->items[page->count - 1].key;
+	char *cursor = calloc(BASE16_ENCODE_LENGTH(strlen(key)) + 1, 1);
+
+	if (cursor)
+		base16_encode_update(cursor, strlen(key), (const uint8_t *)key);
+	return cursor;
+}
+
+void page_print_items(FILE *out, const struct page *page)
+{
+	(void)fputc('[', out);
 	for (size_t i = 0; i < page->count; i++) {
 		(void)fputs(i ? "," : "", out);
 		(void)fputs(page->items[i].json, out);
 	}
-	if (!page->ceiling) {
-		(void)fputs("], \"next\": null}", out);
-		return;
-	}
-	(void)fputs("], \"next\": \"", out);
-	for (const char *key = page->items[page->count - 1].key; *key; key++)
-		(void)fprintf(out, "%02x", (unsigned char)*key);
-	(void)fputs("\"}", out);
+	(void)fputc(']', out);
+}
+
+int page_print(FILE *out, const struct page *page, struct error *err)
+{
+	auto_free char *cursor = page->ceiling ? page_cursor(page) : NULL;
+
+	if (page->ceiling && !cursor)
+		return api_no_memory(err);
+	(void)fputs("{\"items\": ", out);
+	page_print_items(out, page);
+	if (cursor)
+		(void)fprintf(out, ", \"next\": \"%s\"}", cursor);
+	else
+		(void)fputs(", \"next\": null}", out);
+	return 0;
 }

@@ -1,0 +1,113 @@
+/* The list of sandboxes. A token names a moment of creation, so others may come and go. */
+#include "supervisor/gateway/e2b/metadata.h"
+#include "supervisor/gateway/e2b/pages.h"
+#include "supervisor/gateway/e2b/sandboxes.h"
+
+#include <inttypes.h>
+
+enum { RUNNING = 1 << 0, PAUSED = 1 << 1 };
+
+struct listing {
+	E2bList *query;
+	struct metadata_filter metadata;
+	unsigned states;
+	bool oldest_first;
+	struct error *err;
+};
+
+static int read_parameter(void *context, const char *name, const char *value)
+{
+	const ProtobufCFieldDescriptor *field = decode_find(&e2b_list__descriptor, name);
+	struct listing *listing = context;
+
+	if (!field)
+		return fail(listing->err, ERR_INVALID_ARGUMENT,
+			    "Cubby does not support `%.64s` in a list of sandboxes", name);
+	return decode_field(&listing->query->base, field, value, listing->err);
+}
+
+static int read_states(struct listing *listing, struct error *err)
+{
+	for (size_t i = 0; i < listing->query->n_state; i++) {
+		char *rest = listing->query->state[i];
+
+		for (const char *name; (name = strsep(&rest, ","));) {
+			if (*name && !streq(name, "running") && !streq(name, "paused"))
+				return fail(err, ERR_INVALID_ARGUMENT,
+					    "`state` is running, paused or both");
+			listing->states |= !*name ? 0 : streq(name, "paused") ? PAUSED : RUNNING;
+		}
+	}
+	listing->states = listing->states ?: RUNNING | PAUSED;
+	return 0;
+}
+
+static int read_query(struct exchange *exchange, struct listing *listing, struct error *err)
+{
+	const E2bList *query = listing->query;
+
+	if (exchange_each_parameter(exchange, read_parameter, listing) < 0)
+		return -1;
+	listing->oldest_first = streq(query->order, "asc");
+	if (*query->order && !listing->oldest_first && !streq(query->order, "desc"))
+		return fail(err, ERR_INVALID_ARGUMENT, "`order` is asc or desc");
+	return read_states(listing, err) < 0
+		       ? -1
+		       : metadata_parse(query->metadata, &listing->metadata, err);
+}
+
+static bool is_wanted(const struct listing *listing, const Sandbox *sandbox)
+{
+	const char *template = listing->query->template_;
+
+	return !e2b_is_gone(sandbox) &&
+	       (listing->states & (sandbox->state == SANDBOX__STATE__PAUSED ? PAUSED : RUNNING)) &&
+	       sandbox->created_ns >= listing->query->startedafter_ns &&
+	       (!*template || streq(template, sandbox->template_) ||
+		streq(template, sandbox->snapshot)) &&
+	       metadata_matches(&listing->metadata, sandbox);
+}
+
+static void print_sandbox(FILE *out, const void *sandbox)
+{
+	struct json_object object = json_begin(out);
+
+	e2b_add_summary(&object, sandbox);
+	json_end(&object);
+}
+
+static int add_sandboxes(struct api_request *request, struct page *page, const void *context,
+			 struct error *err)
+{
+	const Answer *answer = request->dialogue.answer;
+	const struct listing *listing = context;
+	char key[80];
+
+	for (size_t i = 0; i < answer->n_sandboxes; i++) {
+		const Sandbox *sandbox = answer->sandboxes[i];
+		const uint64_t created_ns = (uint64_t)sandbox->created_ns;
+
+		(void)snprintf(key, sizeof key, "%020" PRIu64 " %s",
+			       listing->oldest_first ? created_ns : ~created_ns, sandbox->id);
+		if (is_wanted(listing, sandbox) &&
+		    page_offer(page, key, print_sandbox, sandbox, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int e2b_serve_list(struct e2b_request *request, struct error *err)
+{
+	auto_message E2bList *query = decode_message(&e2b_list__descriptor, NULL, err);
+	struct listing listing = { query, .err = err };
+	auto_page struct page page = { 0 };
+	Nothing nothing = NOTHING__INIT;
+
+	if (!query || read_query(request->api.exchange, &listing, err) < 0 ||
+	    e2b_start_page(&page, query->limit, query->nexttoken, err) < 0)
+		return -1;
+	E2B_CALL(request, LIST, list, &nothing);
+	if (api_fill_page(&request->api, &page, add_sandboxes, &listing, err) < 0)
+		return -1;
+	return e2b_send_page(request, &page, err);
+}
