@@ -40,6 +40,8 @@ const char *json_format_enum(const ProtobufCEnumDescriptor *type, int value, cha
 	for (size_t i = 0; i < ARRAY_LEN(spellings); i++)
 		if (streq(name, spellings[i][0]))
 			name = spellings[i][1];
+	if (starts_with(name, "ENDING_") || starts_with(name, "EXPOSURE_"))
+		name = strchr(name, '_') + 1;
 	(void)snprintf(text, ENUM_TEXT, "%s", name);
 	for (char *letter = text; *letter; letter++)
 		*letter = (char)tolower((unsigned char)*letter);

@@ -13,10 +13,10 @@ typedef int operation(struct call *call, struct error *err);
 operation call_create, call_attach, call_detach;
 
 /* lifecycle.c */
-operation call_list, call_inspect, call_extend, call_stop, call_pause, call_resume, call_reset,
-	call_expire, call_destroy;
+operation call_list, call_inspect, call_stop, call_pause, call_reset, call_expire, call_destroy;
 
 /* life.c */
+operation call_extend, call_resume;
 
 /* Resumes the call's sandbox if it is dozing. */
 int life_rouse(struct call *call, struct error *err) must_check;

@@ -124,7 +124,12 @@ def test_another_tenant_finds_nothing(api, gateway, limits, neighbour, root):
 def tour_sandbox(api, box):
     before = api("getSandbox", "ours").json()
     assert before["id"] == box and "K" in before["variables"]
-    assert api("extendSandbox", box, body={"by_ms": 60000}).json()["expires"] > before["expires"]
+    assert api("extendSandbox", box, body={"by_ms": 60000}).json()["pauses"] > before["pauses"]
+    assert before["labels"] == {"for": "tests"} and before["ending"] == "pause" and before["pauses"]
+    sooner = api("extendSandbox", box, body={"from_now_ms": 10**6, "ending": "expire"}).json()
+    assert sooner["expires"] < before["pauses"] and sooner["pauses"] is None
+    passes = api("getPasses", box, body={"exposure": "private"}).json()["items"]
+    assert sorted(one["role"] for one in passes if one["secret"]) == ["agent", "link"]
     assert api("attachAgent", box, body={"agent": "a", "env": {"K": "V"}}).json()["attached"] == [
         "a"]
     api("destroySandbox", box).refused(409, "in_use")
@@ -150,6 +155,9 @@ def tour_commands(api, box):
     assert api("getLogs", box, command).json()["command"]["exit"] is None
     assert api("killCommand", box, command, body={"signal": 15}).json()["id"] == command
     assert api("waitForCommand", box, command).json()["signal"] == 15
+    fed = api("exec", box, body={"argv": ["cat"], "background": True, "open_input": True}).json(202)
+    assert api("feedCommand", box, fed["id"], body={"data": "aGk=", "end": True}).status == 204
+    assert api("getLogs", box, fed["id"], follow="true").json()["stdout"] == "hi"
     assert api("run", body={"argv": ["echo", "once"]}).json()["stdout"] == "once\n"
 
 
@@ -186,7 +194,8 @@ def tour_tenant(api, box):
     assert [(one["name"], one["secret"]) for one in api.items("listCredentials")] == [("mine", "")]
     assert api("removeCredential", "mine").status == 204
     agent = api("createToken", body={"sandbox": box, "note": "n", "lifetime_ms": 10**6}).json(201)
-    assert api("whoami", token=agent["secret"]).json() == {**agent, "secret": ""}
+    assert api("whoami", token=agent["secret"]).json() == {
+        **agent, "secret": "", "exposure": "private"}
     assert {**agent, "secret": ""} in api.items("listTokens", limit=1)
     with concurrent.futures.ThreadPoolExecutor() as pool:
         for decision, status in [("denyCall", 403), ("allowCall", 200)]:
@@ -196,6 +205,7 @@ def tour_tenant(api, box):
     assert api("removeToken", agent["id"]).status == 204
     api("whoami", token=agent["secret"]).refused(401, "unauthenticated")
     assert api("listUsage", sandbox=box).json()["items"][0]["usage"]["cpu_us"] > 0
+    assert all(line["time"] for line in api.items("listUsage", sandbox=box, history="true"))
     assert api("listAudit", sandbox=box, limit=1).json()["items"][0]["operation"] == "create"
 
 
@@ -203,11 +213,12 @@ def test_every_route_replies_as_the_document_says(api, limits, world):
     limits('disk: 64MiB, network: {allow: ["*.allowed.test"]}', ASK)
     for name in ("health", "headHealth", "openapi"):
         api(name)
-    box = api.create(shared="ours", env={"K": "V"}, workspaces=[{"name": "w", "target": "/kept"}])
+    box = api.create(shared="ours", env={"K": "V"}, workspaces=[{"name": "w", "target": "/kept"}],
+                     labels={"for": "tests"}, life={"from_now_ms": 2 * 10**6, "ending": "pause"})
     for tour in (tour_sandbox, tour_commands, tour_files, tour_tenant):
         tour(api, box)
-    snapshot = api("createSnapshot", box).json(201)["id"]
-    fork = api.create(snapshot=snapshot)
+    snapshot = api("createSnapshot", box, body={"name": "first"}).json(201)["id"]
+    fork = api.create(snapshot="first", like=box)
     assert [one["id"] for one in api.items("listSandboxes", limit=1)] == [box, fork]
     assert api("collectSandbox", fork, format="tar").body.count(b"text") == 1
     assert api("expireSandbox", box, body={"keep_ms": 10**6}).json()["state"] == "expired"

@@ -6,7 +6,7 @@
 #define OP(name) CALL__OPERATION_##name
 
 #define SETTINGS "template spec environment env skills snapshot workspaces"
-#define CREATION SETTINGS " url excludes"
+#define CREATION SETTINGS " url excludes labels network"
 #define OUTPUT "encoding max_output"
 #define EXECUTION "argv command stdin stdin_base64 directory timeout_ms " OUTPUT
 #define EXPORT "format path excludes"
@@ -53,14 +53,14 @@ const struct api_route api_routes[] = {
 	  .flags = API_OPEN, .status = 200, .serve = api_serve_openapi },
 
 	{ "POST", "/v1/sandboxes", "createSandbox", "Create a sandbox", OP(CREATE),
-	  CREATION " shared", "sandbox", API_ARCHIVE | API_QUERY | API_IDEMPOTENT, 201,
+	  CREATION " shared life like", "sandbox", API_ARCHIVE | API_QUERY | API_IDEMPOTENT, 201,
 	  .serve = api_serve_create },
 	{ "GET", "/v1/sandboxes", "listSandboxes", "List sandboxes, oldest first", OP(LIST),
 	  NULL, "sandboxes", API_PAGED },
 	{ "GET", SANDBOX, "getSandbox", "Show a sandbox", OP(INSPECT), NULL, "sandbox" },
 	{ "DELETE", SANDBOX, "destroySandbox", "Destroy a sandbox and its files", OP(DESTROY) },
-	{ "POST", SANDBOX "/extend", "extendSandbox", "Lengthen its life", OP(EXTEND),
-	  "by_ms", "sandbox" },
+	{ "POST", SANDBOX "/extend", "extendSandbox", "Change when its time is up", OP(EXTEND),
+	  "by_ms from_now_ms only_later ending", "sandbox" },
 	{ "POST", SANDBOX "/stop", "stopSandbox", "End its processes and keep its files", OP(STOP),
 	  NULL, "sandbox" },
 	{ "POST", SANDBOX "/pause", "pauseSandbox", "Freeze its processes", OP(PAUSE),
@@ -87,7 +87,8 @@ const struct api_route api_routes[] = {
 	  API_ARCHIVE | API_QUERY | API_EVENTS, .also = &exec__descriptor,
 	  .serve = api_serve_run, .reply = RESULT },
 	{ "POST", SANDBOX "/exec", "exec", "Run a command", OP(EXEC),
-	  EXECUTION " env background", NULL, API_EVENTS, .serve = api_serve_exec, .reply = RESULT },
+	  EXECUTION " env background open_input", NULL, API_EVENTS,
+	  .serve = api_serve_exec, .reply = RESULT },
 	{ "GET", SANDBOX "/commands", "listCommands", "List its commands, oldest first",
 	  OP(COMMANDS), NULL, "commands", API_PAGED },
 	{ "GET", COMMAND "/logs", "getLogs", "Read a background command's output", OP(LOGS),
@@ -98,6 +99,8 @@ const struct api_route api_routes[] = {
 	  .reply = { &exit__descriptor, &command_end__descriptor } },
 	{ "POST", COMMAND "/kill", "killCommand", "Signal a command", OP(KILL),
 	  "signal", "command" },
+	{ "POST", COMMAND "/input", "feedCommand", "Give a background command input", OP(INPUT),
+	  "data end" },
 	{ "POST", SANDBOX "/ports/{port}/link", "linkPort", "Make a link that opens a port's pages",
 	  OP(LINK), "lifetime_ms", .status = 201, .serve = api_serve_port_link,
 	  .reply = { &link__descriptor } },
@@ -134,7 +137,7 @@ const struct api_route api_routes[] = {
 	  OP(WHOAMI), NULL, NULL, API_OPEN | API_DOWNLOAD, .serve = api_serve_link },
 
 	{ "POST", SANDBOX "/snapshots", "createSnapshot", "Take a snapshot", OP(SNAPSHOT),
-	  NULL, "storage", .status = 201 },
+	  "name", "storage", .status = 201 },
 	STORED("snapshots", "snapshot", "Snapshot", "snapshot"),
 	STORED("workspaces", "workspace", "Workspace", "named workspace"),
 
@@ -159,6 +162,8 @@ const struct api_route api_routes[] = {
 	{ "GET", "/v1/tokens", "listTokens", "List tokens, oldest first", OP(TOKENS),
 	  NULL, "tokens", API_PAGED },
 	{ "DELETE", "/v1/tokens/{id}", "removeToken", "Revoke a token or a link", OP(REMOVE_TOKEN) },
+	{ "POST", SANDBOX "/passes", "getPasses", "Give the caller's passes for a sandbox", OP(PASS),
+	  "exposure", "tokens", API_PAGED },
 	{ "GET", "/v1/whoami", "whoami", "Show the caller's token", OP(WHOAMI), NULL, "token" },
 
 	{ "GET", "/v1/approvals", "listApprovals", "List the calls that wait for approval",
@@ -172,7 +177,7 @@ const struct api_route api_routes[] = {
 	  "sandbox operation outcome since until last after follow", "records",
 	  API_PAGED | API_EVENTS, .serve = api_serve_audit },
 	{ "GET", "/v1/usage", "listUsage", "List what tenants and sandboxes have used", OP(USAGE),
-	  "sandbox", "usage", API_PAGED },
+	  "sandbox history", "usage", API_PAGED },
 };
 /* clang-format on */
 

@@ -3,6 +3,7 @@
 
 #include "supervisor/gateway/api/api.h"
 #include "supervisor/gateway/e2b/envelope.h"
+#include "supervisor/home.h"
 
 #define E2B_ENVD_VERSION "0.6.4" /* The first with which the SDKs use all that is served here. */
 
@@ -79,7 +80,9 @@ e2b_step e2b_next;
 /* Expired and lost ones are gone, as far as E2B's clients know. */
 static inline bool e2b_is_gone(const Sandbox *sandbox)
 {
-	return sandbox->state == SANDBOX__STATE__EXPIRED || sandbox->state == SANDBOX__STATE__LOST;
+	return sandbox->state == SANDBOX__STATE__EXPIRED ||
+	       sandbox->state == SANDBOX__STATE__LOST ||
+	       sandbox->expires_ns <= clock_ns(CLOCK_REALTIME);
 }
 
 /* Leaves the sandbox in the latest answer, and returns it. One that is gone is not_found. */
@@ -112,5 +115,4 @@ int e2b_read_request(struct e2b_request *request, const char *sandbox, struct er
 /* The next envelope's message, in place of `body`. Returns 1, or 0 if there are no more. */
 e2b_step e2b_receive;
 
-/* A path as the file channel takes it: the workspace stands for the home folder. */
-const char *e2b_path(const char *path);
+#define e2b_path home_resolve

@@ -8,13 +8,6 @@
 #define BASIC "Basic "
 #define MAX_DIGITS 10
 
-const char *e2b_path(const char *path)
-{
-	if (streq(path, "~") || starts_with(path, "~/"))
-		path += 1 + strspn(path + 1, "/");
-	return *path ? path : ".";
-}
-
 /* 0 if there is none. */
 static int read_number(const char *name, const char *text, uint64_t *ret, struct error *err)
 {
