@@ -161,9 +161,12 @@ def test_a_fork_whose_client_goes_leaves_nothing(gateway, base, member):
     assert not snapshots(member) and not waiting()
 
 
-def test_a_create_that_fails_late_leaves_nothing(control, member):
-    refused(control("POST", "/sandboxes", {"network": {"allowPublicTraffic": True}}), 403, 403)
-    assert records(member, operation="create", outcome="ok")
+def test_a_create_that_fails_late_leaves_nothing(gateway, control, member):
+    gateway.serve_tls()
+    for headers in ({}, {"Idempotency-Key": "k"}):
+        refused(control("POST", "/sandboxes", {"network": {"allowPublicTraffic": True}}, headers),
+                400, 400, "allowPublicTraffic")
+    assert len(records(member, operation="create", outcome="ok")) == 2
     with Client(member) as client:
         assert not client.sandboxes()
 

@@ -74,7 +74,8 @@ static char *key_of(const ProtobufCMessage *message)
 	if (type == &credential__descriptor)
 		return formatted("%s %s", item->credential.tenant, item->credential.name);
 	if (type == &usage_line__descriptor)
-		return formatted("%s %s", item->line.tenant, item->line.sandbox);
+		return formatted("%s %s " NUMBER, item->line.tenant, item->line.sandbox,
+				 (uint64_t)item->line.time_ns);
 	return key_of_entry((const FileEntry *)message);
 }
 

@@ -143,19 +143,32 @@ static int create_from(struct api_request *api, CreateCall wanted, char *name, c
 	return -1;
 }
 
+/* Only the first try settles who may reach its ports, and cubbyd's key does not cover that. */
+static int check_traffic(const Sandbox *sandbox, enum e2b_traffic traffic, struct error *err)
+{
+	if (sandbox->exposure &&
+	    (sandbox->exposure == EXPOSURE__EXPOSURE_PRIVATE) != (traffic == E2B_TRAFFIC_PRIVATE))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "that idempotency key made the sandbox %s from another request; repeat "
+			    "that exactly, or use a new key",
+			    sandbox->id);
+	return 0;
+}
+
 static int create_and_reply(struct e2b_request *request, CreateCall wanted, struct error *err)
 {
 	const int64_t began_ns = clock_ns(CLOCK_REALTIME);
 	const E2bCreate *body = request->body;
+	const enum e2b_traffic traffic = e2b_network_traffic(body->network);
 	struct api_request *api = &request->api;
 	char id[ID_TEXT];
 	bool new;
 
-	if (create_from(api, wanted, *body->templateid ? body->templateid : "base", id, err) < 0)
+	if (create_from(api, wanted, *body->templateid ? body->templateid : "base", id, err) < 0 ||
+	    check_traffic(api->dialogue.answer->sandbox, traffic, err) < 0)
 		return -1;
 	new = api->dialogue.answer->sandbox->created_ns >= began_ns;
-	if (e2b_print_session(request, id, e2b_network_traffic(body->network), err) == 0 &&
-	    e2b_send(request, 201, err) == 0)
+	if (e2b_print_session(request, id, traffic, err) == 0 && e2b_send(request, 201, err) == 0)
 		return 0;
 	/* With a key, an earlier try or the next may have the same sandbox. */
 	if (!*wanted.idempotency_key || (new && err->code != ERR_UNAVAILABLE))

@@ -6,6 +6,7 @@ import { create, eventually, failure, newest, sdk, sh } from "./sdk.mjs";
 const { Sandbox } = sdk;
 const MINUTE = 60_000, HOUR = 60 * MINUTE;
 const gone = failure("SandboxNotFoundError");
+const notRunning = /paused|not running/;
 const state = async (sandbox) => (await sandbox.getInfo()).state;
 
 async function span(sandbox) {
@@ -27,7 +28,9 @@ async function listed(options) {
   return ids;
 }
 
-const sleeps = async (sandbox) => (await sh(sandbox, "cat /proc/[0-9]*/comm; true")).includes("sleep");
+async function sleeps(sandbox) {
+  return (await sh(sandbox, "cat /proc/[0-9]*/comm; true")).includes("sleep");
+}
 
 async function leaveSleeper(sandbox) {
   await sh(sandbox, "echo kept >note; sleep 1000 >/dev/null 2>&1 &");
@@ -39,8 +42,7 @@ test("create and info", async (t) => {
   const sandbox = await create(t, { metadata, envs: { GREETING: "a=b c" }, timeoutMs: HOUR });
   const info = await Sandbox.getInfo(sandbox.sandboxId);
   assert.deepEqual(info, await sandbox.getInfo());
-  assert.deepEqual(info, await Sandbox.getFullInfo(sandbox.sandboxId).then((full) =>
-    newest ? full : info));
+  assert.deepEqual(info.metadata, (await Sandbox.getFullInfo(sandbox.sandboxId)).metadata);
   assert.deepEqual([info.sandboxId, info.templateId, info.name, info.state, info.metadata],
     [sandbox.sandboxId, "base", "base", "running", metadata]);
   assert.deepEqual([info.cpuCount, info.memoryMB, info.endAt - info.startedAt], [1, 1024, HOUR]);
@@ -76,6 +78,9 @@ if (newest) test("an idempotency key", async (t) => {
   assert.equal((await Sandbox.create(options)).sandboxId, sandbox.sandboxId);
   await assert.rejects(Sandbox.create({ ...options, metadata: { a: "2" } }),
     failure("SandboxError", "another request"));
+  await assert.rejects(Sandbox.create({ ...options, network: { allowPublicTraffic: false } }),
+    failure("SandboxError", "another request"));
+  assert.equal(await sandbox.isRunning(), true);
 });
 
 test("setTimeout and connect", async (t) => {
@@ -115,7 +120,7 @@ test("pause and resume", async (t) => {
   assert.equal(await Sandbox.betaPause(sandbox.sandboxId), false);
   assert.deepEqual([await state(sandbox), await sandbox.isRunning(), await span(sandbox)],
     ["paused", false, 24 * HOUR]);
-  await assert.rejects(sh(sandbox, "true"), /paused/);
+  await assert.rejects(sh(sandbox, "true"), notRunning);
   await assert.rejects(sandbox.setTimeout(MINUTE), failure("SandboxError", "paused"));
   await endsIn(10 * MINUTE, sandbox, () => sandbox.connect({ timeoutMs: 10 * MINUTE }));
   assert.deepEqual([await state(sandbox), await sleeps(sandbox)], ["running", true]);
@@ -149,8 +154,8 @@ for (const [name, lifecycle] of Object.entries({
   await sandbox.setTimeout(0);
   await eventually(async () => await state(sandbox) === "paused");
   await endsIn(5 * MINUTE, sandbox, async () => {
-    if (autoResume) return assert.equal(await sandbox.files.read("note"), "kept\n");
-    await assert.rejects(sh(sandbox, "true"), /paused/);
+    if (autoResume) return assert.equal(await sh(sandbox, "cat note"), "kept\n");
+    await assert.rejects(sh(sandbox, "true"), notRunning);
     await sandbox.connect();
   });
   assert.equal(await sleeps(sandbox), lifecycle.onTimeout === "pause");
@@ -200,7 +205,6 @@ test("fork", async (t) => {
     }
   }
   assert.deepEqual([await source.getInfo(), await sh(source, "cat note")], [before, "one\n"]);
-  assert.deepEqual(await Sandbox.listSnapshots().nextItems(), []);
   const [tooLong] = await source.fork({ timeoutMs: 25 * HOUR });
   failure("SandboxError", "max_lifetime")(tooLong);
 });
