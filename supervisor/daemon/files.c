@@ -66,12 +66,38 @@ static int conclude(struct call *call, struct line *line, const FilesDone *done,
 	return 0;
 }
 
+/* Entries and events come before the last answer, and only the sandbox says where they are. */
+static int describe_first(struct call *call, struct error *err)
+{
+	Answer answer = ANSWER__INIT;
+
+	if (!call->request->describe)
+		return 0;
+	answer.sandbox = instance_view(call->instance);
+	return call_send(call, &answer, NULL, err);
+}
+
+static int send_request(struct call *call, struct line *line, const FilesRequest *request,
+			struct error *err)
+{
+	const FilesRequest__OperationCase kind = request->operation_case;
+	FilesRequest whole = *request;
+
+	whole.detailed = call->request->describe && kind != FILES_REQUEST__OPERATION_PUT &&
+			 kind != FILES_REQUEST__OPERATION_REMOVE;
+	if ((kind == FILES_REQUEST__OPERATION_LIST || kind == FILES_REQUEST__OPERATION_WATCH) &&
+	    describe_first(call, err) < 0)
+		return -1;
+	return lines_send(line, &whole, -1, err);
+}
+
 static int ask(struct call *call, char *path, enum access access, const FilesRequest *request,
 	       struct error *err)
 {
 	auto_line struct line line = NO_LINE;
 
-	if (begin(call, path, access, &line, err) < 0 || lines_send(&line, request, -1, err) < 0)
+	if (begin(call, path, access, &line, err) < 0 ||
+	    send_request(call, &line, request, err) < 0)
 		return -1;
 	return conclude(call, &line, lines_await(call, &line, err), err);
 }
@@ -121,7 +147,7 @@ int call_watch(struct call *call, struct error *err)
 	auto_line struct line line = NO_LINE;
 
 	if (begin(call, watch->path, READING, &line, err) < 0 ||
-	    lines_send(&line, FILES_REQUEST(WATCH, watch, watch), -1, err) < 0 ||
+	    send_request(call, &line, FILES_REQUEST(WATCH, watch, watch), err) < 0 ||
 	    !lines_hear(call, &line, err))
 		return -1;
 	audit_finish(call, "ok");
@@ -194,6 +220,8 @@ static int pass_pipe(struct call *call, struct line *line, struct error *err)
 		return fail(err, ERR_INTERNAL, "the files worker gave no proper reply");
 	(void)!audit_intend(call, err);
 	answer.entry = line->reply->opened;
+	if (call->request->describe)
+		answer.sandbox = instance_view(call->instance);
 	if (call->request->descriptors)
 		return call_send(call, &answer, &(struct frame_fds){ 1, { pipe } }, err);
 	return call_send(call, &answer, NULL, err) < 0 ? -1 : relay(call, line, pipe, err);

@@ -1,5 +1,6 @@
 #include "supervisor/files/answer.h"
 
+#include "supervisor/files/attributes.h"
 #include "supervisor/files/charset.h"
 #include "supervisor/files/digest.h"
 
@@ -24,8 +25,8 @@ static int64_t nanoseconds(struct timespec time)
 	return MAX(-limit, MIN(limit, time.tv_sec)) * billion + time.tv_nsec;
 }
 
-FileEntry *answer_entry(const struct job *job, const char *full, const struct stat *status, int dir,
-			const char *name)
+static FileEntry *plain_entry(const struct job *job, const char *full, const struct stat *status,
+			      int dir, const char *name)
 {
 	const char *shown = roots_show(job->roots, full), *path = shown[0] ? shown : ".";
 	const char *last = strrchr(full, '/') + 1;
@@ -54,18 +55,72 @@ FileEntry *answer_entry(const struct job *job, const char *full, const struct st
 	return entry;
 }
 
+/* A mkdir needs no right to read the folder, but its attributes do. */
+FileEntry *answer_entry(const struct job *job, const char *full, const struct stat *status, int dir,
+			const char *name)
+{
+	FileEntry *entry = plain_entry(job, full, status, dir, name);
+
+	if (!entry || !job->detailed)
+		return entry;
+	entry->described_case = FILE_ENTRY__DESCRIBED_DETAIL;
+	entry->detail = attributes_describe(
+		status, job_may_read(job, roots_show(job->roots, full)) ? dir : -1, name);
+	if (entry->detail)
+		return entry;
+	free(entry);
+	return NULL;
+}
+
 int answer_with_place(struct job *job, const struct place *place, struct error *err)
 {
-	job->entry = answer_entry(job, place->full, &place->status, place->fd, "");
+	job->entry = answer_entry(job, place->full, &place->status, place->dir, place->name);
 	return job->entry ? 0 : fail(err, ERR_INTERNAL, "out of memory");
+}
+
+FileEventDetail *answer_event_detail(const struct job *job, const char *name, bool filled,
+				     const struct place *place)
+{
+	FileEventDetail *detail = malloc(sizeof *detail + 3 * strlen(name) + 1);
+
+	if (!detail)
+		return NULL;
+	file_event_detail__init(detail);
+	detail->name = (char *)(detail + 1);
+	(void)charset_mend(name, detail->name);
+	detail->filled = filled;
+	if (place)
+		detail->entry =
+			answer_entry(job, place->full, &place->status, place->dir, place->name);
+	return detail;
+}
+
+static void free_entry(FileEntry *entry)
+{
+	if (entry)
+		free(entry->detail);
+	free(entry);
+}
+
+static void free_detail(FileEventDetail *detail)
+{
+	if (detail)
+		free_entry(detail->entry);
+	free(detail);
+}
+
+static void free_event(FileEvent *event)
+{
+	free_detail(event->detail);
+	free(event);
 }
 
 void answers_done(struct answers *answers)
 {
 	while (answers->n_entries > 0)
-		free(answers->entries[--answers->n_entries]);
+		free_entry(answers->entries[--answers->n_entries]);
 	while (answers->n_events > 0)
-		free(answers->events[--answers->n_events]);
+		free_event(answers->events[--answers->n_events]);
 	answers->bytes = 0;
 }
 
@@ -86,7 +141,6 @@ int answers_send(struct answers *answers, struct error *err)
 	return result;
 }
 
-/* Frees the item on failure. */
 static int make_room(struct answers *answers, void *item, struct error *err)
 {
 	size_t size = item ? FRAMING + protobuf_c_message_get_packed_size(item) : 0;
@@ -95,18 +149,18 @@ static int make_room(struct answers *answers, void *item, struct error *err)
 		return fail(err, ERR_INTERNAL, "out of memory");
 	if ((answers->n_entries + answers->n_events == ANSWER_MAX_ITEMS ||
 	     answers->bytes + size > ANSWER_MAX_BYTES) &&
-	    answers_send(answers, err) < 0) {
-		free(item);
+	    answers_send(answers, err) < 0)
 		return -1;
-	}
 	answers->bytes += size;
 	return 0;
 }
 
 int answers_add_entry(struct answers *answers, FileEntry *entry, struct error *err)
 {
-	if (make_room(answers, entry, err) < 0)
+	if (make_room(answers, entry, err) < 0) {
+		free_entry(entry);
 		return -1;
+	}
 	answers->entries[answers->n_entries++] = entry;
 	return 0;
 }
@@ -123,23 +177,29 @@ static bool repeats(const struct answers *answers, const FileEvent *event)
 }
 
 int answers_add_event(struct answers *answers, FileEvent__Kind kind, const char *path,
-		      bool is_folder, struct error *err)
+		      bool is_folder, FileEventDetail *detail, struct error *err)
 {
 	FileEvent *event = malloc(sizeof *event + 3 * strlen(path) + 1);
 
-	if (event) {
-		file_event__init(event);
-		event->kind = kind;
-		event->is_folder = is_folder;
-		event->path = (char *)(event + 1);
-		(void)charset_mend(path, event->path);
+	if (!event) {
+		free_detail(detail);
+		return fail(err, ERR_INTERNAL, "out of memory");
 	}
-	if (event && kind == FILE_EVENT__KIND__WRITTEN && repeats(answers, event)) {
-		free(event);
+	file_event__init(event);
+	event->kind = kind;
+	event->is_folder = is_folder;
+	event->path = (char *)(event + 1);
+	(void)charset_mend(path, event->path);
+	if ((event->detail = detail))
+		event->described_case = FILE_EVENT__DESCRIBED_DETAIL;
+	if (kind == FILE_EVENT__KIND__WRITTEN && repeats(answers, event)) {
+		free_event(event);
 		return 0;
 	}
-	if (make_room(answers, event, err) < 0)
+	if (make_room(answers, event, err) < 0) {
+		free_event(event);
 		return -1;
+	}
 	answers->events[answers->n_events++] = event;
 	return 0;
 }

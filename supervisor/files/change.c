@@ -57,6 +57,7 @@ static int make_folder(struct job *job, const char *path, struct error *err)
 {
 	const struct stat folder = { .st_mode = S_IFDIR };
 	auto_place struct place place = NO_PLACE;
+	bool existed;
 
 	if (place_find(job, path, PLACE_FOR_CALL, &place, err) < 0 ||
 	    place_permit_path(job, place.root, place.path, MAY_APPEND, &folder, err) < 0)
@@ -65,9 +66,14 @@ static int make_folder(struct job *job, const char *path, struct error *err)
 		return 0;
 	if (place_make_folders(&place, err) < 0)
 		return -1;
-	if (mkdirat(place.dir, place.name, 0755) < 0 && errno != EEXIST)
+	existed = mkdirat(place.dir, place.name, 0755) < 0;
+	if (existed && errno != EEXIST)
 		return place_fail(err, "make", place.asked);
-	return answer_anew(job, &place, S_IFDIR, err);
+	if (answer_anew(job, &place, S_IFDIR, err) < 0)
+		return -1;
+	if (job->entry->detail)
+		job->entry->detail->existed = existed;
+	return 0;
 }
 
 int file_mkdir(struct job *job, const char *path, struct error *err)
@@ -156,6 +162,13 @@ static int permit_tree(struct change *change, bool whole, struct error *err)
 	return whole ? walker_run(&walker, &change->from, err) : 0;
 }
 
+/* As the workspace and /tmp are. One with a staging folder is not on the host. */
+static bool are_alike(const struct root *one, const struct root *other)
+{
+	return one == other || (one->staging >= 0 && one->staging == other->staging &&
+				one->writable == other->writable);
+}
+
 static int move(struct job *job, const FileMove *request, struct error *err)
 {
 	__attribute__((cleanup(change_done))) struct change change = { job, NO_PLACE, NO_PLACE };
@@ -164,7 +177,7 @@ static int move(struct job *job, const FileMove *request, struct error *err)
 	if (find_unpinned(job, request->path, PLACE_FOR_CALL, from, err) < 0 ||
 	    find_unpinned(job, request->to, PLACE_FOR_MOVE_TARGET, to, err) < 0)
 		return -1;
-	if (from->root != to->root)
+	if (!are_alike(from->root, to->root))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    QUOTED " and " QUOTED " lie on different mounts; get it and put it",
 			    from->asked, to->asked);

@@ -68,6 +68,9 @@ static const struct allowed_call for_calls[] = {
 	{ SCMP_SYS(sync_file_range) },
 	{ SCMP_SYS(fsync) },
 	{ SCMP_SYS(syncfs) },
+	{ SCMP_SYS(flistxattr) },
+	{ SCMP_SYS(fgetxattr) },
+	{ SCMP_SYS(fsetxattr) },
 
 	{ SCMP_SYS(inotify_init1) },
 	{ SCMP_SYS(inotify_add_watch) },

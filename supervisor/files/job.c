@@ -170,6 +170,7 @@ int job_finish(struct job *job, struct error *failure)
 {
 	__attribute__((unused)) auto_close int replaced = job->replaced > 0 ? job->replaced : -1;
 	auto_free FileEntry *entry = job->entry;
+	__attribute__((unused)) auto_free FileDetail *detail = entry ? entry->detail : NULL;
 	auto_free uint8_t *data = job->data.data;
 	FilesReply reply = FILES_REPLY__INIT;
 	FilesDone done = FILES_DONE__INIT;

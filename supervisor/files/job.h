@@ -23,7 +23,7 @@ struct job {
 	const struct roots *roots;
 	struct file_rules rules;
 	struct hearing *hearing; /* NULL if there are no tool rules. */
-	bool only_judge;
+	bool only_judge, detailed;
 	uint8_t *buffer; /* For content_next(), while files are read. */
 
 	uint64_t size, entries, names, left_out;

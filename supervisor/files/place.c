@@ -149,8 +149,11 @@ static int take_step(struct trail *trail, struct error *err)
 static int follow_links(struct trail *trail, struct error *err)
 {
 	struct place *place = trail->place;
+	const size_t length = strlen(place->full);
 
-	trail->next = memcpy(trail->rest, place->full, strlen(place->full) + 1);
+	trail->next = memcpy(trail->rest, place->full, length + 1);
+	if (trail->purpose == PLACE_FOR_FOLDER && length + 1 < sizeof trail->rest)
+		(void)stpcpy(trail->rest + length, "/"); /* So that no part is the last. */
 	place->full[0] = '\0';
 	for (unsigned steps = 0; trail->next; steps++)
 		if (steps == MAX_STEPS ? too_long(place, err) : take_step(trail, err))
@@ -200,7 +203,9 @@ int place_find(const struct job *job, const char *path, enum place_purpose purpo
 	if (spell_out(job->roots, path, place, err) < 0 || choose_root(&trail, err) < 0)
 		return -1;
 	result = open_place(place);
-	if (result < 0 && errno == ELOOP) {
+	if (result < 0 ? errno == ELOOP
+		       : purpose == PLACE_FOR_FOLDER && S_ISLNK(place->status.st_mode)) {
+		place_done(place);
 		if (follow_links(&trail, err) < 0)
 			return -1;
 		result = open_place(place);
@@ -282,6 +287,15 @@ int place_find_readable(const struct job *job, const char *path, mode_t type, st
 	    place_permit(job, place, MAY_READ, 0, err) < 0)
 		return -1;
 	return place_expect(place, type, err);
+}
+
+int place_find_folder(const struct job *job, const char *path, bool follow, struct place *place,
+		      struct error *err)
+{
+	if (place_find(job, path, follow ? PLACE_FOR_FOLDER : PLACE_FOR_CALL, place, err) < 0 ||
+	    place_permit(job, place, MAY_READ, 0, err) < 0)
+		return -1;
+	return place_expect(place, S_IFDIR, err);
 }
 
 /* Without /proc a pinned file cannot be opened again, so only the new descriptor is believed. */

@@ -15,6 +15,7 @@ enum place_purpose {
 	PLACE_FOR_CALL,
 	PLACE_FOR_MOVE_TARGET,
 	PLACE_FOR_ARCHIVE,
+	PLACE_FOR_FOLDER,  /* A call that follows a link at the path's end too. */
 	PLACE_FOR_WATCHED, /* A folder that a watch has come upon, and that no request named. */
 };
 
@@ -58,6 +59,10 @@ int place_expect(const struct place *place, mode_t type, struct error *err) must
 /* Finds it for a call, if it may be read, and then expects that type. */
 int place_find_readable(const struct job *job, const char *path, mode_t type, struct place *place,
 			struct error *err) must_check;
+
+/* The same for a folder. With `follow`, the path may end in a link to it. */
+int place_find_folder(const struct job *job, const char *path, bool follow, struct place *place,
+		      struct error *err) must_check;
 
 /* Opens it as a regular file, and brings its status up to date. Returns the descriptor. */
 int place_open_file(struct place *place, int flags, struct error *err) must_check;

@@ -1,4 +1,5 @@
 #include "supervisor/files/answer.h"
+#include "supervisor/files/attributes.h"
 #include "supervisor/files/calls.h"
 #include "supervisor/files/digest.h"
 #include "supervisor/files/stage.h"
@@ -215,13 +216,15 @@ int file_put(struct job *job, const FilePut *request, int pipe, struct error *er
 
 	if (request->more && pipe < 0)
 		return fail(err, ERR_INVALID_ARGUMENT, "a put with more to come needs a pipe");
-	if (find(&put, &put.first, MAX(start->len, request->size), err) < 0)
+	if (attributes_check(request, err) < 0 ||
+	    find(&put, &put.first, MAX(start->len, request->size), err) < 0)
 		return -1;
 	if (job->only_judge)
 		return 0;
 	if (stage_open(&put.stage, &put.first, mode_for(&put, &put.first)) < 0)
 		return place_fail(err, "write", put.first.asked);
-	if (file_digest_start(&put.digest, start->data, start->len, err) < 0 ||
+	if (attributes_set(put.stage.fd, request, put.first.asked, err) < 0 ||
+	    file_digest_start(&put.digest, start->data, start->len, err) < 0 ||
 	    store(&put, start->data, start->len, err) < 0 ||
 	    (request->more && (store_rest(&put, pipe, err) < 0 || await_commit(job, err) < 0)))
 		return -1;

@@ -99,10 +99,14 @@ static const char *path_to_read(const FilesRequest *request)
 	}
 }
 
-static int judge_reading(const struct job *job, const char *path, struct error *err)
+static int judge_reading(const struct job *job, const FilesRequest *request, struct error *err)
 {
+	const char *path = path_to_read(request);
 	auto_place struct place place = NO_PLACE;
 
+	if ((request->operation_case == OP(LIST) && request->list->follow) ||
+	    (request->operation_case == OP(WATCH) && request->watch->follow))
+		return place_find_folder(job, path, true, &place, err);
 	return place_find_readable(job, path, 0, &place, err);
 }
 
@@ -113,7 +117,7 @@ static int call(const struct files_service *service, struct job *job, const File
 	job->too_large = ERR_TRANSFER_TOO_LARGE;
 	job->patience_ms = service->patience_ms;
 	if (job->only_judge && path_to_read(request))
-		return judge_reading(job, path_to_read(request), err);
+		return judge_reading(job, request, err);
 	switch (request->operation_case) {
 	case OP(PUT):
 		return file_put(job, request->put, fd, err);
@@ -165,6 +169,7 @@ static bool answer(const struct files_service *service, int socket, const FilesR
 		.roots = &service->roots,
 		.rules = { setup->rules, setup->n_rules, charset_utf8() },
 		.only_judge = request->only_judge,
+		.detailed = request->detailed,
 	};
 	struct error err;
 	int result;

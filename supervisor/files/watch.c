@@ -30,7 +30,7 @@ struct watched {
 
 struct watch {
 	struct job *job;
-	bool recursive;
+	bool recursive, entries;
 	int inotify, top_id;
 	struct stat top_status;
 	char top[PLACE_MAX];
@@ -38,6 +38,7 @@ struct watch {
 	size_t count, names;
 	bool announcing; /* What a walk finds is new. */
 	bool ended;
+	uint32_t move;	     /* The cookie of the latest move from a watched name. */
 	const char *leaving; /* For drop_if_beneath(). */
 	struct answers answers;
 };
@@ -113,14 +114,37 @@ static int add_watch(const struct watch *watch, int folder)
 	return chdir("/") < 0 ? -1 : id;
 }
 
+/* Whether it is there now, and through no link. */
+static bool find_again(const struct watch *watch, const char *full, struct place *place)
+{
+	struct error gone;
+
+	return place_find(watch->job, full, PLACE_FOR_WATCHED, place, &gone) == 0 &&
+	       place->fd >= 0 && streq(place->full, full);
+}
+
+static FileEventDetail *detail_of(const struct watch *watch, FileEvent__Kind kind, const char *full,
+				  bool filled)
+{
+	auto_place struct place place = NO_PLACE;
+	const bool there = watch->entries && kind != FILE_EVENT__KIND__REMOVED &&
+			   kind != FILE_EVENT__KIND__MOVED_AWAY && find_again(watch, full, &place);
+
+	return answer_event_detail(watch->job, full + strlen(watch->top) + 1, filled,
+				   there ? &place : NULL);
+}
+
 static int announce(struct watch *watch, FileEvent__Kind kind, const char *full, bool is_folder,
-		    struct error *err)
+		    bool filled, struct error *err)
 {
 	const char *path = roots_show(watch->job->roots, full);
+	FileEventDetail *detail = NULL;
 
 	if (stage_owns_name(strrchr(full, '/') + 1) || !job_may_read(watch->job, path))
 		return 0;
-	return answers_add_event(&watch->answers, kind, path, is_folder, err);
+	if (watch->job->detailed && !(detail = detail_of(watch, kind, full, filled)))
+		return fail(err, ERR_INTERNAL, "out of memory");
+	return answers_add_event(&watch->answers, kind, path, is_folder, detail, err);
 }
 
 /* What is in a folder this deep could take a walk past its limits. */
@@ -140,7 +164,7 @@ static int watch_one(void *context, const struct found *found, struct error *err
 
 	if (watch->announcing && found->depth > 0 &&
 	    announce(watch, FILE_EVENT__KIND__CREATED, found->full, S_ISDIR(found->status.st_mode),
-		     err) < 0)
+		     S_ISREG(found->status.st_mode) && found->status.st_size > 0, err) < 0)
 		return -1;
 	errno = found->refusal;
 	id = found->fd < 0 ? -1 : add_watch(watch, found->fd);
@@ -171,18 +195,9 @@ static int watch_tree(struct watch *watch, const struct place *place, bool annou
 	return walker_run(&walker, place, err);
 }
 
-/* Whether a folder is there now, and through no link. */
-static bool find_again(const struct watch *watch, const char *full, struct place *place)
-{
-	struct error gone;
-
-	return place_find(watch->job, full, PLACE_FOR_WATCHED, place, &gone) == 0 &&
-	       S_ISDIR(place->status.st_mode) && streq(place->full, full);
-}
-
 static bool find_top(const struct watch *watch, struct place *place)
 {
-	return find_again(watch, watch->top, place) &&
+	return find_again(watch, watch->top, place) && S_ISDIR(place->status.st_mode) &&
 	       place->status.st_ino == watch->top_status.st_ino &&
 	       place->status.st_dev == watch->top_status.st_dev;
 }
@@ -205,7 +220,7 @@ static int overflow(struct watch *watch, struct error *err)
 	if (!watch->ended && start(watch, &top, err) < 0)
 		return -1;
 	return answers_add_event(&watch->answers, FILE_EVENT__KIND__OVERFLOW, path[0] ? path : ".",
-				 true, err);
+				 true, NULL, err);
 }
 
 static void drop_if_beneath(const void *node, VISIT visit, void *context)
@@ -231,7 +246,8 @@ static int follow_folder(struct watch *watch, uint32_t mask, const char *full, s
 		twalk_r(watch->folders, drop_if_beneath, watch);
 		watch->leaving = NULL;
 	}
-	if (!(mask & APPEARED) || !find_again(watch, full, &place))
+	if (!(mask & APPEARED) || !find_again(watch, full, &place) ||
+	    !S_ISDIR(place.status.st_mode))
 		return 0;
 	return watch_tree(watch, &place, true, err);
 }
@@ -249,6 +265,7 @@ static int handle(struct watch *watch, const struct inotify_event *event, struct
 {
 	struct watched *folder = find_folder(watch, event->wd);
 	bool is_folder = event->mask & IN_ISDIR;
+	bool filled = !is_folder && (event->mask & IN_MOVED_TO) && event->cookie != watch->move;
 	char full[PLACE_MAX + 1 + NAME_MAX];
 
 	if (event->wd == watch->top_id && (event->mask & (IN_MOVE_SELF | IN_IGNORED)))
@@ -260,7 +277,9 @@ static int handle(struct watch *watch, const struct inotify_event *event, struct
 	if (!folder || folder->dropped || event->len == 0)
 		return 0;
 	(void)snprintf(full, sizeof full, "%s/%s", folder->full, event->name);
-	if (announce(watch, kind_of(event->mask), full, is_folder, err) < 0)
+	if ((event->mask & IN_MOVED_FROM) && !stage_owns_name(event->name))
+		watch->move = event->cookie;
+	if (announce(watch, kind_of(event->mask), full, is_folder, filled, err) < 0)
 		return -1;
 	return is_folder && watch->recursive ? follow_folder(watch, event->mask, full, err) : 0;
 }
@@ -309,14 +328,11 @@ static int next_batch(struct watch *watch, struct error *err)
 int file_watch(struct job *job, const FileWatch *request, struct error *err)
 {
 	__attribute__((cleanup(watch_done))) struct watch watch = {
-		job,
-		request->recursive,
-		.inotify = -1,
-		.answers = { job },
+		job, request->recursive, request->entries, .inotify = -1, .answers = { job },
 	};
 	auto_place struct place top = NO_PLACE;
 
-	if (place_find_readable(job, request->path, S_IFDIR, &top, err) < 0)
+	if (place_find_folder(job, request->path, request->follow, &top, err) < 0)
 		return -1;
 	if (unshare(CLONE_FS) < 0)
 		return fail(err, ERR_INTERNAL, "cannot start a watch: %m");

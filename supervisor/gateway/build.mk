@@ -1,4 +1,4 @@
-GATEWAY_LIBS := -lmicrohttpd -lgnutls -ljansson -lhttp_parser -lnettle -lseccomp
+GATEWAY_LIBS := -lmicrohttpd -lgnutls -ljansson -lhttp_parser -lnettle -lseccomp -lz
 PROGRAMS += $(BUILD)/cubby-gateway
 ALL_LIBS += $(GATEWAY_LIBS)
 

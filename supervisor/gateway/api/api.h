@@ -204,7 +204,10 @@ api_step api_serve_create, api_serve_run;
 
 /* upload.c */
 
-/* Puts a file in the call's sandbox, or makes the call with an archive. Both read to the end. */
+/*
+ * Puts a file in the call's sandbox, keeping the call's `describe`; or makes the call with an
+ * archive. Both read to the end.
+ */
 int api_put(struct api_request *request, FilePut put, struct api_source source, struct error *err)
 	must_check;
 int api_import(struct api_request *request, struct api_source archive, struct error *err)
@@ -218,6 +221,13 @@ int api_read_mode(const char *text, uint32_t *ret, struct error *err) must_check
 api_step api_serve_put, api_serve_form;
 
 /* download.c */
+
+/*
+ * Replies with a file of the call's sandbox, or the range that is asked for. With `check`, the
+ * call has `describe`, and that step comes before the reply begins.
+ */
+int api_get(struct api_request *request, FileGet get, api_step *check, struct error *err)
+	must_check;
 
 /* Makes tar.gz the default. */
 void api_choose_format(ExportCall *export);

@@ -51,10 +51,8 @@ static unsigned describe(struct exchange *exchange, const FileEntry *entry, stru
 }
 
 /* Not by `stat`: reading nothing is judged by the rules for reading, and fails as reading would. */
-static const FileEntry *measure(struct api_request *request, struct error *err)
+static const FileEntry *measure(struct api_request *request, FileGet get, struct error *err)
 {
-	FileGet get = *(FileGet *)request->own;
-
 	get.offset = INT64_MAX;
 	request->call = API_CALL(request->call.sandbox, GET, get, &get);
 	if (api_ask(request, err) < 0)
@@ -66,7 +64,7 @@ static const FileEntry *measure(struct api_request *request, struct error *err)
 
 int api_serve_head(struct api_request *request, struct error *err)
 {
-	const FileEntry *entry = measure(request, err);
+	const FileEntry *entry = measure(request, *(FileGet *)request->own, err);
 	struct range range = wanted_range(request->exchange);
 	unsigned status;
 
@@ -77,14 +75,16 @@ int api_serve_head(struct api_request *request, struct error *err)
 		      : 0;
 }
 
-static int send_file(struct api_request *request, struct range range, struct error *err)
+static int send_file(struct api_request *request, struct range range, api_step *check,
+		     struct error *err)
 {
 	struct exchange *exchange = request->exchange;
 	auto_close int pipe = -1;
 	const Answer *answer;
 	unsigned status;
 
-	if (api_start(request, NULL, err) < 0 || api_await_descriptor(request, &pipe, err) < 0)
+	if (api_start(request, NULL, err) < 0 || api_await_descriptor(request, &pipe, err) < 0 ||
+	    (check && check(request, err) < 0))
 		return -1;
 	answer = request->dialogue.answer;
 	if (!answer->entry)
@@ -103,24 +103,29 @@ static int send_file(struct api_request *request, struct range range, struct err
 	return api_finish(request, err);
 }
 
-int api_serve_get(struct api_request *request, struct error *err)
+int api_get(struct api_request *request, FileGet get, api_step *check, struct error *err)
 {
 	struct range range = wanted_range(request->exchange);
-	FileGet *get = request->own;
 
 	if (range.suffix) {
-		const FileEntry *entry = measure(request, err);
+		const FileEntry *entry = measure(request, get, err);
 
 		if (!entry)
 			return -1;
 		if (!range_fit(&range, entry->size))
 			return (int)describe(request->exchange, entry, &range);
 	}
-	get->offset = range.offset;
-	get->length = range.asked ? range.length : 0;
-	request->call = API_CALL(request->call.sandbox, GET, get, get);
+	get.offset = range.offset;
+	get.length = range.asked ? range.length : 0;
+	request->call = API_CALL(request->call.sandbox, GET, get, &get);
 	request->call.descriptors = true;
-	return send_file(request, range, err);
+	request->call.describe = check != NULL;
+	return send_file(request, range, check, err);
+}
+
+int api_serve_get(struct api_request *request, struct error *err)
+{
+	return api_get(request, *(FileGet *)request->own, NULL, err);
 }
 
 void api_choose_format(ExportCall *export)

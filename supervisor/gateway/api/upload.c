@@ -124,7 +124,10 @@ static int read_start(struct api_source source, ProtobufCBinaryData *start, size
 int api_put(struct api_request *request, FilePut put, struct api_source source, struct error *err)
 {
 	const bool known = source.size != EXCHANGE_UNKNOWN_SIZE;
-	const bool large = known && source.size > SMALL_FILE;
+	/* Memory cannot be charged to a signature. */
+	const bool large =
+		known && source.size > (request->backend.signature ? SMALL_GUESS : SMALL_FILE);
+	const bool describe = request->call.describe;
 	const size_t room = large ? 0 : known ? source.size : SMALL_GUESS;
 	auto_free uint8_t *start = malloc(room + 1);
 	struct piece rest = { 0 };
@@ -141,6 +144,7 @@ int api_put(struct api_request *request, FilePut put, struct api_source source, 
 	put.size = known ? source.size : 0;
 	request->call = API_CALL(request->call.sandbox, PUT, put, &put);
 	request->call.descriptors = put.more;
+	request->call.describe = describe;
 	if (api_start(request, NULL, err) < 0 || api_await_descriptor(request, &pipe, err) < 0 ||
 	    (pipe >= 0 && pump(request, &pipe, rest, source, err) < 0))
 		return -1;
