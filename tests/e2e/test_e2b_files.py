@@ -10,8 +10,9 @@ import pytest
 
 from api import form
 from box import Box, kill
+from daemon import Client
 from e2b import PACKAGES, Control, Remote, refused, run_suite
-from harness import eventually, output, processes, status
+from harness import eventually, processes, status
 
 LARGE = random.Random(1).randbytes(1 << 20)
 RAW = {"Content-Type": "application/octet-stream"}
@@ -82,7 +83,8 @@ def test_downloads(remote):
 
 
 def test_forms_as_httpx_makes_them(remote):
-    written = upload(remote, **form(("note", None, b"passed over"), ("file", r"d/a\\b %22é%22", b"1"),
+    written = upload(remote, **form(("note", None, b"passed over"),
+                                    ("file", r"d/a\\b %22é%22", b"1"),
                                     ("file", "~/c", b""))).json(200)
     assert written == [{"name": 'a\\b "é"', "path": '/workspace/d/a\\b "é"', "type": "file"},
                        {"name": "c", "path": "/workspace/c", "type": "file"}]
@@ -116,7 +118,8 @@ def test_a_malformed_upload_leaves_no_file(remote):
     assert names(remote) == []
 
 
-def test_a_form_too_long_to_rehearse_keeps_its_whole_files(remote):
+def test_a_form_too_long_to_rehearse_keeps_its_whole_files(make):
+    remote = make("max_transfer: 100MiB")
     refused(upload(remote, **files(LARGE * 65, LARGE, end=b"")), 400, 400, "cut short")
     assert names(remote) == ["f0"]
     assert remote.request("GET", "/files", path="f0").body == LARGE * 65
@@ -213,7 +216,7 @@ def test_a_polled_watch(remote):
     rpc(remote, "RemoveWatcher", watcherId=polled).json(200)
 
 
-def test_a_watcher_is_for_one_token_and_sandbox(remote, member, neighbour):
+def test_a_watcher_is_for_one_token_and_sandbox(remote, neighbour):
     def with_token(token, sandbox=remote.id):
         return Remote(remote.control, {"sandboxID": sandbox, "envdAccessToken": token})
     key, other = remote.control.key, remote.control.create(templateID="default")
@@ -225,13 +228,9 @@ def test_a_watcher_is_for_one_token_and_sandbox(remote, member, neighbour):
         refused(rpc(with_token(remote.gateway.token(neighbour)), method, watcherId=polled),
                 502, 502)
     rpc(with_token(key), "GetWatcherEvents", watcherId=polled).json(200)
-    for token in member_tokens(member):
-        output(member.cubby("token", "rm", token))
+    with Client() as client:
+        client.call(remove_token=client.call(token=key, whoami={}).token.id)
     assert rpc(with_token(key), "GetWatcherEvents", watcherId=polled).status == 401
-
-
-def member_tokens(member):
-    return [token.id for answer in Box(member, "-").answers(tokens={}) for token in answer.tokens]
 
 
 def test_watchers_are_bounded_and_end_with_their_sandbox(remote):

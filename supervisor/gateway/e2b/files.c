@@ -34,7 +34,7 @@ static int serve_read(struct e2b_request *request, struct error *err)
 {
 	FileGet get = FILE_GET__INIT;
 
-	get.path = (char *)e2b_path(exchange_parameter(request->api.exchange, "path") ?: "");
+	get.path = (char *)home_resolve(exchange_parameter(request->api.exchange, "path") ?: "");
 	return api_get(&request->api, get, require_running, err) < 0 ? prefer_state(request, err)
 								     : 0;
 }
@@ -63,7 +63,7 @@ static int serve_stat(struct e2b_request *request, struct error *err)
 {
 	const E2bPath *body = request->body;
 
-	E2B_CALL(request, STAT, stat, (char *)e2b_path(body->path));
+	E2B_CALL(request, STAT, stat, (char *)home_resolve(body->path));
 	return send_entry(request, ask_entry(request, err), err);
 }
 
@@ -72,7 +72,7 @@ static int serve_make_dir(struct e2b_request *request, struct error *err)
 	const E2bPath *body = request->body;
 	const FileEntry *entry;
 
-	E2B_CALL(request, MKDIR, mkdir, (char *)e2b_path(body->path));
+	E2B_CALL(request, MKDIR, mkdir, (char *)home_resolve(body->path));
 	entry = ask_entry(request, err);
 	if (!entry || !entry->detail || !entry->detail->existed)
 		return send_entry(request, entry, err);
@@ -86,8 +86,8 @@ static int serve_move(struct e2b_request *request, struct error *err)
 	const E2bMove *body = request->body;
 	FileMove move = FILE_MOVE__INIT;
 
-	move.path = (char *)e2b_path(body->source);
-	move.to = (char *)e2b_path(body->destination);
+	move.path = (char *)home_resolve(body->source);
+	move.to = (char *)home_resolve(body->destination);
 	E2B_CALL(request, MOVE, move, &move);
 	return send_entry(request, ask_entry(request, err), err);
 }
@@ -98,7 +98,7 @@ static int serve_remove(struct e2b_request *request, struct error *err)
 	const E2bPath *body = request->body;
 	FileRemove remove = FILE_REMOVE__INIT;
 
-	remove.path = (char *)e2b_path(body->path);
+	remove.path = (char *)home_resolve(body->path);
 	remove.recursive = true;
 	E2B_CALL(request, REMOVE, remove, &remove);
 	if (api_ask(&request->api, err) < 0 && err->code != ERR_FILE_NOT_FOUND)
@@ -163,7 +163,7 @@ static int serve_list_dir(struct e2b_request *request, struct error *err)
 	FileList list = FILE_LIST__INIT;
 	struct listing listing = { .shallower = body->depth > MAX_DEPTH };
 
-	list.path = (char *)e2b_path(body->path);
+	list.path = (char *)home_resolve(body->path);
 	list.depth = MIN(body->depth, MAX_DEPTH);
 	list.follow = true;
 	E2B_CALL(request, LIST_FILES, list_files, &list);

@@ -72,7 +72,7 @@ static int put_file(struct upload *upload, const char *path, struct api_source s
 	struct json_object object;
 	const Answer *answer;
 
-	put.path = (char *)e2b_path(path);
+	put.path = (char *)home_resolve(path);
 	put.attributes = upload->metadata;
 	put.n_attributes = upload->n_metadata;
 	api->call.describe = true;

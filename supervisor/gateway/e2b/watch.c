@@ -14,7 +14,7 @@ Answer *e2b_start_watch(struct e2b_request *request, struct error *err)
 	FileWatch watch = FILE_WATCH__INIT;
 	Answer *first;
 
-	watch.path = (char *)e2b_path(body->path);
+	watch.path = (char *)home_resolve(body->path);
 	watch.recursive = body->recursive;
 	watch.entries = body->includeentry;
 	watch.follow = true;

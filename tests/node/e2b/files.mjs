@@ -80,7 +80,6 @@ test("writing many, under any name", async () => {
 test("writing hundreds at once", async () => {
   const given = Array.from({ length: 300 }, (_, i) => ({ path: `hundreds/${i}`, data: `${i}` }));
   assert.equal((await files.writeFiles(given)).length, 300);
-  // Then each is a call of its own, and a sandbox serves 128 at once.
   assert.equal((await files.writeFiles(given.slice(0, 60), { gzip: true })).length, 60);
   assert.equal((await files.list("hundreds")).length, 300);
 });
@@ -208,7 +207,8 @@ test("a sandbox that is paused, or has been killed", async (t) => {
   for (const end of ["pause", "kill"]) {
     await other[end]();
     for (const call of everyCall(other.files)) {
-      await assert.rejects(call, failure(newest ? "SandboxNotRunningError" : "TimeoutError"));
+      await assert.rejects(call, newest ? failure("SandboxNotRunningError")
+        : /^TimeoutError.*was not found|^SandboxNotFoundError/);
     }
   }
 });
