@@ -137,6 +137,11 @@ int exchange_begin(struct exchange *exchange, unsigned status, const char *type,
 			     server_fill, passage, NULL));
 	if (!passage->response)
 		return fail(err, ERR_UNAVAILABLE, "the gateway is out of memory; try again");
+	/* The library would send a last chunk even where there is no body. This has it close
+	 * instead. */
+	if (size == EXCHANGE_UNKNOWN_SIZE && (status == 304 || streq(exchange->method, "HEAD")))
+		(void)MHD_set_response_options(passage->response, MHD_RF_HTTP_1_0_COMPATIBLE_STRICT,
+					       MHD_RO_END);
 	passage->reply_size = size;
 	server_yield(passage);
 	return 0;

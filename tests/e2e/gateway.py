@@ -51,8 +51,8 @@ class Gateway(Daemon):
         certificate, key = self.log.with_name("cert.pem"), self.log.with_name("key.pem")
         subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
                         "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=localhost", "-addext",
-                        "subjectAltName=IP:127.0.0.1,DNS:localhost", "-out", certificate,
-                        "-keyout", key], check=True, capture_output=True)
+                        "subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:cubby.test,DNS:*.ports.test",
+                        "-out", certificate, "-keyout", key], check=True, capture_output=True)
         self.tls = ssl.create_default_context(cafile=certificate)
         self.serve("--tls-cert", certificate, "--tls-key", key, *options)
         return certificate

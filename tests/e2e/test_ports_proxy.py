@@ -213,19 +213,19 @@ def test_every_kind_of_body_passes(site):
         kept = connection.sock
         for method, text, status, length, body in (
                 ("HEAD", OK + "Content-Length: 7\r\n\r\n", 200, "7", b""),
-                ("HEAD", CHUNKED, 200, None, b""),
                 ("GET", "HTTP/1.1 204 None\r\n\r\n", 204, None, b""),
-                ("GET", "HTTP/1.1 304 Same\r\n\r\n", 304, None, b""),
                 ("GET", "HTTP/1.1 304 Same\r\nContent-Length: 7\r\n\r\n", 304, "7", b""),
                 ("GET", OK + "Content-Length: 2\r\n\r\nab" + OK + "\r\nsurplus", 200, "2", b"ab"),
                 ("GET", "HTTP/1.0 100 Go\r\n\r\nHTTP/1.1 103 Hint\r\nX-Hint: 1\r\n\r\n" + CHUNKED
                  + "1;x\r\na\r\n2\r\nbc\r\n0\r\nX-Hint: 2\r\n\r\n", 200, "3", b"abc")):
-            response = site.send(connection, saying(text), method)
-            response.chunked &= status != 304  # This client would wait for chunks.
-            reply = Reply(response)
+            reply = Reply(site.send(connection, saying(text), method))
             assert (reply.status, reply.headers["Content-Length"], reply.body) == (
                 status, length, body), text
             assert "X-Hint" not in reply.headers and connection.sock is kept
+    for method, text in (("HEAD", CHUNKED), ("GET", "HTTP/1.1 304 Same\r\n\r\n")):
+        with site.raw(f"{method} {saying(text)}".encode()) as connected:
+            head, _, body = connected.makefile("rb").read().partition(b"\r\n\r\n")
+        assert head.startswith(text[:12].encode()) and b"Content-Length" not in head and not body
 
     assert site.request("/blocks?24").body == served.BLOCK * 24
     data = os.urandom(24 << 20)
