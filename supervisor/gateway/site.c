@@ -1,6 +1,6 @@
 #include "supervisor/gateway/site.h"
 
-#include "supervisor/authority.h"
+#include "supervisor/gateway/ports/name.h"
 
 #include <netinet/in.h>
 #include <stdio.h>
@@ -165,23 +165,13 @@ static int admit_own(struct exchange *exchange, const struct authority *host, st
 	return 0;
 }
 
-/* Returns what follows the number, or NULL. */
-static const char *read_port(const char *text, unsigned *ret)
-{
-	char *rest;
-	const unsigned long port = strtoul(text, &rest, 10);
-
-	*ret = (unsigned)port;
-	return *text < '1' || *text > '9' || port > UINT16_MAX ? NULL : rest;
-}
-
 /* No browser sends these headers as it opens a page, so none can be shown on this origin. */
 static int serve_named_port(struct exchange *exchange, const char *port, struct error *err)
 {
 	char origin[ORIGIN_TEXT];
 	struct site_port to = { site_origin(exchange, origin),
 				exchange_header(exchange, "E2b-Sandbox-Id"), .on_api = true };
-	const char *rest = read_port(port, &to.port);
+	const char *rest = port_name_parse_port(port, &to.port);
 
 	if (!rest || *rest || !to.sandbox)
 		return fail(err, ERR_INVALID_ARGUMENT,
@@ -205,45 +195,32 @@ static int serve_own(struct exchange *exchange, const struct authority *host, st
 	return api_serve(exchange, err);
 }
 
-static bool is_port_name(const char *host)
+static int serve_port(struct exchange *exchange, const struct authority *host,
+		      const struct port_name *name, struct error *err)
 {
-	return streq(after_label(host), LOCAL_DOMAIN) || is_under_ports_domain(host);
-}
+	char origin[ORIGIN_TEXT];
+	const struct site_port to = { format_origin(host, origin), name->sandbox, name->port,
+				      *name->label ? name->label : NULL };
 
-/* A name such as 8080-SANDBOX.DOMAIN or 8080-SANDBOX.LABEL.DOMAIN. The result points into `parts`.
- */
-static bool read_port_name(const char *host, char parts[NAME_SIZE], struct site_port *ret)
-{
-	const bool bare = is_port_name(host);
-	const char *rest = read_port(host, &ret->port);
-
-	if (!rest || *rest != '-' || (!bare && !is_port_name(after_label(host))))
-		return false;
-	(void)stpcpy(parts, rest + 1);
-	ret->sandbox = strsep(&parts, ".");
-	ret->label = bare ? NULL : strsep(&parts, ".");
-	return true;
+	if (to.port != DATA_PORT || !e2b_has_path(exchange->path))
+		return ports_serve(exchange, &to, err);
+	return admit_own(exchange, host, err) < 0 ? -1 : e2b_serve(exchange, to.sandbox, err);
 }
 
 int site_serve(struct exchange *exchange, struct error *err)
 {
-	char origin[ORIGIN_TEXT], parts[NAME_SIZE];
-	struct site_port to = { 0 };
+	struct port_name name;
 	struct authority host;
 
 	if (!read_host(exchange, &host))
 		return fail(err, ERR_INVALID_ARGUMENT, "the request needs a proper Host header");
 	if (is_own(exchange, &host))
 		return serve_own(exchange, &host, err);
-	if (!read_port_name(host.host, parts, &to))
-		return fail(
-			err, ERR_DENIED,
-			"this gateway does not answer to the name %s; the admin gives cubbyd its "
-			"names with --origin",
-			host.host);
-	if (to.port == DATA_PORT && e2b_has_path(exchange->path))
-		return admit_own(exchange, &host, err) < 0 ? -1
-							   : e2b_serve(exchange, to.sandbox, err);
-	to.origin = format_origin(&host, origin);
-	return ports_serve(exchange, &to, err);
+	if ((setup->ports_domain && port_name_parse(host.host, setup->ports_domain->host, &name)) ||
+	    port_name_parse(host.host, LOCAL_DOMAIN, &name))
+		return serve_port(exchange, &host, &name, err);
+	return fail(err, ERR_DENIED,
+		    "this gateway does not answer to the name %s; the admin gives cubbyd its names "
+		    "with --origin",
+		    host.host);
 }

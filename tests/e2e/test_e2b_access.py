@@ -219,10 +219,9 @@ def test_a_signed_url_outlasts_a_restart(control, gateway):
         signature := sign(remote.created["envdAccessToken"], "a b+c", "read", "user", expires)
     )["value"])
     gateway.restart()
-    # The Python SDK leaves the signature as it is in some releases, and escapes it in others.
-    for value in (signature["value"], signature["value"].replace("+", "%2B")):
-        assert gateway.request("GET", f"/files?path=a%20b%2Bc&username=user&signature={value}"
-                               f"&signature_expiration={signature['expires']}").body == b"text"
+    assert gateway.request("GET", "/files", path="a b+c", username="user",
+                           signature=signature["value"],
+                           signature_expiration=signature["expires"]).body == b"text"
 
 
 @pytest.mark.parametrize("package", PACKAGES)

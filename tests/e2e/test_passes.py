@@ -40,7 +40,7 @@ def test_each_caller_has_its_own_for_good(member, neighbour, daemon):
 
     listed = {token.id: token for token in ask(member, tokens={}).tokens}
     assert (listed[link.id].secret, listed[link.id].note) == ("", f"pass of token {key.id}")
-    assert [(r.subject, r.role) for r in records(member, operation="pass", sandbox=box.id)
+    assert [(r.subject, r.role) for r in box.records(operation="pass")
             if r.token == key.id and r.outcome == "ok"] == [
         (agent.id, "agent"), (link.id, "link"), (agent.id, "agent")]
     kept = b"".join(path.read_bytes() for path in DAEMON_STATE.glob("cubby.db*"))

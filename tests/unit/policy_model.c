@@ -93,7 +93,7 @@ static void defaults(void **state)
 	assert_int_equal(spec->memory, GIB);
 	assert_int_equal(spec->pids, 512);
 	assert_int_equal(spec->disk, 2 * GIB);
-	assert_false(spec->in_memory || spec->audit_arguments);
+	assert_false(spec->in_memory || spec->audit_arguments || spec->public_ports);
 	assert_int_equal(spec->command_timeout_ms, 10 * MINUTE_MS);
 	assert_int_equal(spec->lifetime_ms, HOUR_MS);
 	assert_int_equal(spec->max_lifetime_ms, 24 * HOUR_MS);
@@ -117,7 +117,7 @@ static void spec_values(void **state)
 {
 	const Spec *spec = accepted(SPEC("cpu: '0.29', memory: 1.5 GB, pids: \"064\", disk: 10M, "
 					 "retention: 0, max_import: 3k, max_export: 5KiB, "
-					 "audit_arguments: Yes"))
+					 "audit_arguments: Yes, public_ports: true"))
 				   ->specs[0];
 
 	(void)state;
@@ -128,7 +128,7 @@ static void spec_values(void **state)
 	assert_int_equal(spec->retention_ms, 0);
 	assert_int_equal(spec->max_import, 3000);
 	assert_int_equal(spec->max_export, 5120);
-	assert_true(spec->audit_arguments);
+	assert_true(spec->audit_arguments && spec->public_ports);
 
 	spec = accepted(SPEC("storage: memory, memory: 64MiB"))->specs[0];
 	assert_true(spec->in_memory);
