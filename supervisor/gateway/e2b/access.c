@@ -39,19 +39,13 @@ int e2b_add_access(struct e2b_request *request, struct json_object *object,
 		   enum e2b_traffic traffic, struct error *err)
 {
 	struct api_request *api = &request->api;
-	auto_free char *sandbox =
-		strdup(*api->call.sandbox ? api->call.sandbox : api->dialogue.answer->sandbox->id);
+	char *sandbox = api->call.sandbox;
 	PassCall wanted = PASS_CALL__INIT;
 	const Answer *answer;
-	int result;
 
-	if (!sandbox)
-		return api_no_memory(err);
 	wanted.exposure = exposure_for(request, traffic);
 	api->call = API_CALL(sandbox, PASS, pass, &wanted);
-	result = api_ask(api, err);
-	api->call.sandbox = request->id;
-	if (result < 0)
+	if (api_ask(api, err) < 0)
 		return -1;
 	answer = api->dialogue.answer;
 	if (answer->n_tokens != 2 || !answer->sandbox)
