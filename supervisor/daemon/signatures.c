@@ -13,8 +13,7 @@
 
 #define VERSION "v1_"
 #define DIGITS 43
-#define TRIES_PER_TURN 512
-#define REST_MS 1
+#define TRIES_PER_TURN 256
 
 struct claim {
 	struct sha256_ctx start;
@@ -42,7 +41,7 @@ static bool is_signer(const struct token *token, const struct claim *claim)
 	return memeql_sec(digits, claim->digits, DIGITS);
 }
 
-/* Anybody can ask for this, so searches take turns, and leave most of the time to other calls. */
+/* Anybody can ask for this, so only one search runs at a time, and it keeps giving way. */
 static struct token *search_all(struct call *call, const struct claim *claim)
 {
 	static struct lock turn;
@@ -56,7 +55,7 @@ static struct token *search_all(struct call *call, const struct claim *claim)
 	for (size_t tries = 1; (token = tokens_bookmark) && !is_signer(token, claim); tries++) {
 		tokens_bookmark = TAILQ_PREV(token, tokens, link);
 		if (tries % TRIES_PER_TURN == 0)
-			fiber_sleep(REST_MS);
+			fiber_sleep(0);
 	}
 	fiber_unlock(&turn);
 	return token;
