@@ -133,18 +133,6 @@ def test_a_stream_of_input(remote):
     assert run(remote, conversation(), call="StreamInput") == [{}, {}]
 
 
-def test_a_stream_of_input_may_pause_for_longer_than_an_upload(remote, gateway):
-    events, process = begin(remote, shell("cat", stdin=True))
-
-    def conversation():
-        yield envelope({"start": process})
-        with gateway.socket() as silent:
-            silent.settimeout(None)
-            assert silent.recv(1) == b""
-        yield envelope({"data": stdin(b"x")})
-    assert run(remote, conversation(), call="StreamInput") == [{}, {}]
-
-
 def test_a_long_output_takes_little_memory(remote, gateway):
     size = sum(len(written([event])) for event in remote.stream(
         SERVICE + "Start", shell(f"head -c {200 * MIB} /dev/zero")))

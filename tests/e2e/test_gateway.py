@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from daemon import CUBBYD, Client
+from e2b import STREAM, envelope, envelopes
 from gateway import PORT, Reply
 from harness import PATIENCE, eventually, output, processes, read, refused, status
 
@@ -191,6 +192,22 @@ def test_one_connection_serves_each_request_as_its_own_token_says(gateway, box, 
         assert connection.sock is first
 
 
+def begin_input(gateway, token, path):
+    """A stream of input in E2B's protocol, which says nothing more until it is finished."""
+    pid = gateway.request("POST", f"{path}/exec", token,
+                          {"command": "sleep 999", "background": True}).json()["pid"]
+    start, rest = envelope({"start": {"process": {"pid": pid}}}), envelope({"keepalive": {}})
+    connection = gateway.connection()
+    connection.request("POST", "/process.Process/StreamInput", start, {
+        **STREAM, "Content-Length": len(start + rest), "X-Access-Token": token,
+        "E2b-Sandbox-Id": path.rpartition("/")[2]})
+
+    def finish():
+        connection.send(rest)
+        return list(envelopes(connection.getresponse()))
+    return connection, finish
+
+
 def test_slow_clients_are_cut_off_and_a_slow_command_is_not(gateway, box, member):
     token, path = box
     other = "/v1/sandboxes/" + output(member.cubby("create")).strip()
@@ -199,6 +216,8 @@ def test_slow_clients_are_cut_off_and_a_slow_command_is_not(gateway, box, member
         waiting = stack.enter_context(contextlib.closing(gateway.connection()))
         waiting.request("POST", f"{other}/exec", json.dumps({"command": "sleep 31; echo done"}),
                         {"Authorization": f"Bearer {token}"})
+        feeding, finish = begin_input(gateway, token, path)
+        stack.callback(feeding.close)
         silent, head, body = (stack.enter_context(gateway.socket()) for _ in range(3))
         head.sendall(b"GET /healthz HTTP/1.1\r\nX: ")
         body.sendall(f"PUT {path}/files?path=f HTTP/1.1\r\n{HOST}Content-Length: 999999\r\n"
@@ -214,6 +233,7 @@ def test_slow_clients_are_cut_off_and_a_slow_command_is_not(gateway, box, member
             select.select(left, [], [], 1)
         assert not left
         assert Reply(waiting.getresponse()).json()["stdout"] == "done\n"
+        assert finish() == [{}, {}]
     assert gateway.request("GET", f"{path}/files", token, path="f").body == b"old"
 
 

@@ -109,6 +109,11 @@ static void a_rule_that_allows_is_sure(void **state)
 		{ "program: git", SHELL("git log | other"), false },
 		{ "program: git", WORDS("./git"), false },
 		{ "program: bash", SHELL("a; b"), true },
+		{ "program: bash", WORDS("/bin/bash", "-l", "-c", "a; b"), true },
+		{ "program: git", WORDS("/bin/bash", "-l", "-c", "git log"), true },
+		{ "program: git", WORDS("/bin/bash", "-l", "-c", "/bin/git log"), false },
+		{ "program: git", WORDS("/bin/git"), false },
+		{ "command: 'bash -i -l'", WORDS("/bin/bash", "-i", "-l"), true },
 		{ "program: '/usr/bin/*'", WORDS("/usr/bin/id"), true },
 		{ "program: '/usr/bin/*'", WORDS("/usr/bin/../../tmp/mine"), false },
 		{ "program: 'git*'", WORDS("git /mine"), false },
@@ -154,9 +159,9 @@ static void variables_and_directories_change_a_command(void **state)
 	static const struct {
 		char *variable;
 		bool harmless;
-	} rows[] = { { "PATH=.", false }, { "BASH_ENV=x", false }, { "C=1", false },
-		     { "CIA=1", false },  { "TERM=../x", false },  { "TERM=xterm", true },
-		     { "CI=1", true } };
+	} rows[] = { { "PATH=.", false }, { "BASH_ENV=x", false },    { "C=1", false },
+		     { "CIA=1", false },  { "TERM=../x", false },     { "TERM=xterm", true },
+		     { "CI=1", true },	  { "LC_ALL=C.UTF-8", true }, { "LC_ALL=../x", false } };
 	const Template *template = compile("{tool: exec, match: {program: git}, action: allow}");
 	Exec exec = exec_of(WORDS("git"));
 

@@ -73,8 +73,9 @@ static void add_end(struct e2b_request *request, const Exit *exit)
 /* An end that was not the command's own doing is a failure of the call. */
 static int finish(struct e2b_request *request, const Exit *exit, struct error *err)
 {
-	if (exit->lifetime_ended)
-		return fail(err, ERR_INVALID_STATE, "the sandbox's time is up; create another");
+	if (exit->lifetime_ended) /* Init may know it first. The SDKs look for these words. */
+		return fail(err, ERR_UNAVAILABLE,
+			    "the sandbox was not found, since its time is up");
 	if (exit->reason == EXIT__REASON__LOST)
 		return fail(err, ERR_UNAVAILABLE,
 			    "the sandbox's processes were lost; run it again");

@@ -217,6 +217,30 @@ test("a sandbox that is killed under its commands", async (t) => {
   await assert.rejects(doomed.commands.run("true"), failure(newest ? GONE : "SandboxNotFoundError"));
 });
 
+test("a sandbox whose time is up under a command", async (t) => {
+  const doomed = await create(t);
+  const handle = await doomed.commands.run("sleep 999", { background: true });
+  await doomed.setTimeout(1000);
+  await assert.rejects(handle.wait(), failure(GONE));
+});
+
+test("a sandbox's variables, and a command's over them", async (t) => {
+  const other = await create(t, { envs: { A: "sandbox", B: "sandbox" } });
+  assert.equal((await other.commands.run("echo $A $B", { envs: { B: "command" } })).stdout,
+    "sandbox command\n");
+});
+
+test("a command goes on after a pause", async (t) => {
+  const other = await create(t);
+  const { pid } = await other.commands.run("head -c 2", { background: true, stdin: true });
+  await other.pause();
+  await assert.rejects(other.commands.sendStdin(pid, "no"), failure(GONE, "paused"));
+  await other.connect();
+  const handle = await other.commands.connect(pid);
+  await handle.sendStdin("on");
+  assert.equal((await handle.wait()).stdout, "on");
+});
+
 test("git", async () => {
   const { git } = sandbox, path = "/home/user/repository";
   await git.init(path, { initialBranch: "main" });
