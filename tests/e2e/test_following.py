@@ -1,5 +1,6 @@
 """Background commands on the socket: following them, their pids, live output and input."""
 
+import contextlib
 import select
 
 import pytest
@@ -113,18 +114,21 @@ def test_input_waits_for_the_command_and_is_not_mixed(box):
     command = start(box, f"head -c 1; {AWAIT_GO}; tr -s abc", open_input=True)
     with box.begin(input={"command": command.id, "data": b"a" * 2 * MIB}) as first:
         assert eventually(lambda: box.logs(command.id).stdout)
-        with box.begin(input={"command": command.id, "data": b"b"}) as second:
-            box.view()
-            assert not select.select([first.socket, second.socket], [], [], 0)[0]
+        with contextlib.ExitStack() as stack:
+            others = [stack.enter_context(box.begin(input={"command": command.id, "data": b"b"}))
+                      for _ in range(20)]  # More than a lane has links.
+            box.logs(command.id)
+            assert not select.select([client.socket for client in [first, *others]], [], [], 0)[0]
             box.put("go")
-            first.answers(), second.answers()
+            for client in [first, *others]:
+                client.answers()
     feed(box, command, b"c", end=True)
     assert box.logs(command.id, follow=True).stdout == b"aabc"
 
 
 def test_input_goes_on_after_a_caller_gave_up(box):
     command = start(box, f"{AWAIT_GO}; exec tr -d '\\0'", open_input=True)
-    for _ in range(20):  # More than a lane has links.
+    for _ in range(20):
         box.begin(input={"command": command.id, "data": bytes(20000)}).close()
     box.put("go")
     assert eventually(lambda: box.named("tr"))
