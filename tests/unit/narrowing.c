@@ -5,7 +5,7 @@
 
 static struct error err;
 
-/* Words such as "+name", "-name", "+/range", "-/range" and "=port". */
+/* Words such as "+name", "-name", "+/range", "-/range", "!range" and "=port". */
 static NetworkRules written_as(const char *words)
 {
 	char *rest = arena_printf(&arena, "%s", words), *word;
@@ -16,6 +16,8 @@ static NetworkRules written_as(const char *words)
 			arena_push(&arena, written.allow_cidrs, written.n_allow_cidrs, word + 2);
 		else if (starts_with(word, "-/"))
 			arena_push(&arena, written.deny_cidrs, written.n_deny_cidrs, word + 2);
+		else if (word[0] == '!')
+			arena_push(&arena, written.except_cidrs, written.n_except_cidrs, word + 1);
 		else if (word[0] == '+')
 			arena_push(&arena, written.allow, written.n_allow, word + 1);
 		else if (word[0] == '-')
@@ -163,6 +165,24 @@ static void both_must_allow(void **state)
 	}
 }
 
+static void exceptions_need_cover_and_are_bounded(void **state)
+{
+	const Rules *spec = rules_of("allow: ['*']", "");
+	const char *many = "-/2000::/3";
+
+	(void)state;
+	assert_int_equal(narrowed(spec, "-/198.51.100.0/24 !198.51.100.7")->n_deny_cidrs, 8);
+	assert_int_equal(narrowed(spec, "-/::/0 -/8.0.0.0/8 !0.0.0.0/0")->n_deny_cidrs, 1);
+	assert_true(!narrowed(spec, "-/10.0.0.0/8 !10.0.0.1") && err.code == ERR_DENIED);
+	assert_true(!narrowed(rules_of("allow: [a.test]", ""), "!0.0.0.0/0") &&
+		    err.code == ERR_DENIED);
+	for (unsigned i = 0; i < 50; i++)
+		many = arena_printf(&arena, "%s !2001:db8:%x::1", many, i);
+	assert_non_null(narrowed(spec, many));
+	assert_null(narrowed(spec, arena_printf(&arena, "%s !2400::1", many)));
+	assert_non_null(strstr(err.message, "4096 pieces"));
+}
+
 static void a_forged_narrowing_cannot_widen(void **state)
 {
 	const Rules *spec = rules_of("allow: [a.test]", "");
@@ -187,6 +207,7 @@ int main(void)
 		cmocka_unit_test(mistakes_are_explained),
 		cmocka_unit_test(rules_are_described_as_written),
 		cmocka_unit_test(both_must_allow),
+		cmocka_unit_test(exceptions_need_cover_and_are_bounded),
 		cmocka_unit_test(a_forged_narrowing_cannot_widen),
 	};
 
