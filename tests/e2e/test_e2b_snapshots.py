@@ -39,7 +39,7 @@ def test_tenants_quotas_tool_rules_and_audit_hold(policy, gateway, member, neigh
         refused(theirs("POST", "/sandboxes", {"templateID": name.replace("%2F", "/")}), 404, 404)
     refused(theirs("POST", f"/sandboxes/{theirs.create().id}/snapshots", {}), 429, 429, "max_disk")
 
-    for query in ({"limit": 0}, {"limit": "x"}, {"nextToken": "?"}):
+    for query in ({"limit": 1001}, {"order": "asc"}, {"limit": "x"}, {"nextToken": "?"}):
         refused(mine("GET", "/snapshots", **query), 400, 400, *query)
     assert mine("DELETE", "/templates/acme%2Fdeps%3Adefault").status == 204
     assert [(record.operation, record.name) for record in records(member, outcome="ok")

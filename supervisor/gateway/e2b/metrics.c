@@ -1,24 +1,11 @@
 /* A sandbox's metrics, from its history of measurements. */
-#include "supervisor/gateway/e2b/e2b.h"
+#include "proto/e2b_metrics.pb-c.h"
+#include "supervisor/gateway/e2b/query.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
 
 #define NS_PER_S 1000000000
-
-/* In seconds since 1970. If it is not given, *value stays. */
-static int read_time(const struct e2b_request *request, const char *name, int64_t *value,
-		     struct error *err)
-{
-	const char *text = exchange_parameter(request->api.exchange, name);
-
-	if (text && (!*text || text[strspn(text, "0123456789")]))
-		return fail(err, ERR_INVALID_ARGUMENT, "`%s` must be whole seconds since 1970",
-			    name);
-	if (text)
-		*value = strtoll(text, NULL, 10);
-	return 0;
-}
 
 /* Of what the spec allows, since `before`; or if a new keeper has begun to count, since then. */
 static double cpu_percent(const Usage *usage, const Usage *before, const Spec *spec)
@@ -48,18 +35,33 @@ static void print_metric(FILE *out, const UsageLine *line, const Usage *before, 
 		      usage->disk, spec->disk);
 }
 
+static void print_metrics(FILE *out, const Answer *answer, const E2bMetrics *query)
+{
+	const char *separator = "";
+
+	(void)fputc('[', out);
+	for (size_t i = 0; i < answer->n_usage; i++) {
+		const int64_t second = answer->usage[i]->time_ns / NS_PER_S;
+
+		if (second < query->start || (query->ended_case && second > query->end))
+			continue;
+		(void)fputs(separator, out);
+		print_metric(out, answer->usage[i], i ? answer->usage[i - 1]->usage : NULL,
+			     answer->sandbox->spec);
+		separator = ", ";
+	}
+	(void)fputc(']', out);
+}
+
 static int serve_metrics(struct e2b_request *request, struct error *err)
 {
+	auto_message E2bMetrics *query = e2b_read_query(request, &e2b_metrics__descriptor, err);
 	UsageCall wanted = USAGE_CALL__INIT;
-	int64_t start = 0, end = INT64_MAX;
-	FILE *out = request->api.out;
-	const char *separator = "";
 	const Answer *answer;
 
-	if (read_time(request, "start", &start, err) < 0 ||
-	    read_time(request, "end", &end, err) < 0)
+	if (!query)
 		return -1;
-	if (start > end)
+	if (query->ended_case && query->start > query->end)
 		return fail(err, ERR_INVALID_ARGUMENT, "`start` must not be after `end`");
 	wanted.history = true;
 	E2B_CALL(request, USAGE, usage, &wanted);
@@ -71,18 +73,7 @@ static int serve_metrics(struct e2b_request *request, struct error *err)
 		return dialogue_malformed(err);
 	if (e2b_is_gone(answer->sandbox))
 		return fail(err, ERR_NOT_FOUND, "the sandbox has ended");
-	(void)fputc('[', out);
-	for (size_t i = 0; i < answer->n_usage; i++) {
-		const UsageLine *line = answer->usage[i];
-
-		if (line->time_ns / NS_PER_S < start || line->time_ns / NS_PER_S > end)
-			continue;
-		(void)fputs(separator, out);
-		print_metric(out, line, i ? answer->usage[i - 1]->usage : NULL,
-			     answer->sandbox->spec);
-		separator = ", ";
-	}
-	(void)fputc(']', out);
+	print_metrics(request->api.out, answer, query);
 	return e2b_send(request, 200, err);
 }
 

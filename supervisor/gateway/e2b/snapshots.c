@@ -2,10 +2,14 @@
 #include "policy/snapshot_name.h"
 #include "proto/e2b_snapshots.pb-c.h"
 #include "supervisor/gateway/e2b/network.h"
+#include "supervisor/gateway/e2b/pages.h"
+#include "supervisor/gateway/e2b/query.h"
 
-static void print_snapshot(FILE *out, const ProtobufCMessage *message)
+#include <inttypes.h>
+
+static void print_snapshot(FILE *out, const void *item)
 {
-	const Stored *snapshot = (const Stored *)message;
+	const Stored *snapshot = item;
 	struct json_object object = json_begin(out);
 
 	json_add_string(&object, "snapshotID", snapshot->id);
@@ -61,8 +65,60 @@ static int serve_create(struct e2b_request *request, struct error *err)
 	answer = request->api.dialogue.answer;
 	if (answer->n_storage != 1)
 		return dialogue_malformed(err);
-	print_snapshot(request->api.out, &answer->storage[0]->base);
+	print_snapshot(request->api.out, answer->storage[0]);
 	return e2b_send(request, 201, err);
+}
+
+/* A name with no tag matches every tag. */
+static bool is_called(const Stored *snapshot, const char *text)
+{
+	char name[SNAPSHOT_NAME_SIZE];
+
+	if (!snapshot_name_parse(text, snapshot->tenant, name))
+		return false;
+	return streq(snapshot->id, name) || streq(snapshot->name, name) ||
+	       (!strchr(text, ':') && starts_with(snapshot->name, name) &&
+		snapshot->name[strlen(name)] == ':');
+}
+
+static bool is_wanted(const E2bSnapshotList *query, const Stored *snapshot)
+{
+	return (!*query->sandboxid || streq(snapshot->sandbox, query->sandboxid)) &&
+	       (!*query->name || is_called(snapshot, query->name));
+}
+
+/* The newest first. */
+static int add_snapshots(struct api_request *request, struct page *page, const void *query,
+			 struct error *err)
+{
+	const Answer *answer = request->dialogue.answer;
+	char key[96];
+
+	for (size_t i = 0; i < answer->n_storage; i++) {
+		const Stored *snapshot = answer->storage[i];
+
+		(void)snprintf(key, sizeof key, "%020" PRIu64 " %s",
+			       ~(uint64_t)snapshot->created_ns, snapshot->id);
+		if (is_wanted(query, snapshot) &&
+		    page_offer(page, key, print_snapshot, snapshot, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int serve_list(struct e2b_request *request, struct error *err)
+{
+	auto_message E2bSnapshotList *query =
+		e2b_read_query(request, &e2b_snapshot_list__descriptor, err);
+	auto_page struct page page = { 0 };
+	StoredName all = STORED_NAME__INIT;
+
+	if (!query || e2b_start_page(&page, query->limit, query->nexttoken, err) < 0)
+		return -1;
+	E2B_CALL(request, LIST_STORED, list_stored, &all);
+	if (api_fill_page(&request->api, &page, add_snapshots, query, err) < 0)
+		return -1;
+	return e2b_send_page(request, &page, err);
 }
 
 static int serve_delete(struct e2b_request *request, struct error *err)
@@ -86,6 +142,7 @@ static int serve_delete(struct e2b_request *request, struct error *err)
 const struct e2b_route e2b_snapshot_routes[] = {
 	{ "POST", "/sandboxes/{id}/snapshots", E2B_CONTROL, &e2b_snapshot__descriptor,
 	  serve_create },
+	{ "GET", "/snapshots", E2B_CONTROL, NULL, serve_list },
 	{ "DELETE", "/templates/{id}", E2B_CONTROL, NULL, serve_delete },
 	{ "PUT", "/sandboxes/{id}/network", E2B_CONTROL, &e2b_network__descriptor,
 	  e2b_serve_network },

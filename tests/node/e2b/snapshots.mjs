@@ -38,7 +38,7 @@ test("a name stands for the latest, and the earlier keeps its id", async (t) => 
   await sh(sandbox, "touch later");
   const later = await take(t, sandbox, { name: `${process.env.TENANT}/deps:default` });
   assert.deepEqual([earlier.names, later.names], [["deps"], ["deps"]]);
-  assert.deepEqual(await listed(), [{ ...earlier, names: [] }, later]);
+  assert.deepEqual(await listed(), [later, { ...earlier, names: [] }]);
   assert.equal(await sh(await create(t, "deps"), "ls"), "later\n");
 
   assert.equal(await Sandbox.deleteSnapshot(`${process.env.TENANT}/deps`), true);
@@ -49,8 +49,8 @@ test("a name stands for the latest, and the earlier keeps its id", async (t) => 
 
 test("lists, by sandbox, by name and in pages", async (t) => {
   const one = await create(t), two = await create(t);
-  const all = [await take(t, one, { name: "app" }), await take(t, two, { name: "app:v2" }),
-    await take(t, one, { name: "apple" })];
+  const all = [await take(t, one, { name: "apple" }), await take(t, two, { name: "app:v2" }),
+    await take(t, one, { name: "app" })].reverse();
   assert.deepEqual(await one.listSnapshots().nextItems(), [all[0], all[2]]);
   assert.deepEqual(await listed({ sandboxId: two.sandboxId }), [all[1]]);
   for (const [name, expected] of [["app", [0, 1]], ["app:v2", [1]], ["app:default", [0]],
