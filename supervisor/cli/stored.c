@@ -47,11 +47,15 @@ static const struct view views[] = {
 static int ask(struct sandbox *launcher, Request__OperationCase operation, StoredKind kind,
 	       const struct arguments *arguments, struct error *err)
 {
-	const struct words *operands = &arguments->operands;
+	const char *id = arguments->operands.count > 0 ? arguments->operands.list[0] : "";
 
-	return sandbox_ask_stored(launcher, arguments_value(arguments, OPTION_TENANT, ""),
-				  operation, kind, operands->count > 0 ? operands->list[0] : "",
-				  err);
+	if (sandbox_ask_stored(launcher, arguments_value(arguments, OPTION_TENANT, ""), operation,
+			       kind, id, err) == 0)
+		return 0;
+	if (kind == SNAPSHOT && err->code == ERR_NOT_FOUND && *id && !snapshot_is_id(id))
+		error_set(err, err->code, "%s. Their names are known only while cubbyd runs",
+			  err->message);
+	return -1;
 }
 
 /* `name` is filled in, and is part of the call. */

@@ -18,10 +18,12 @@ specs:
     storage: memory
     network: {{allow: ["*"], allow_cidrs: [{PRIVATE}], host_ports: [{PORT}]}}
   named: {{storage: memory, network: {{allow: [allowed.test]}}}}
+  none: {{storage: memory}}
 environments: {{host: {{image: host}}}}
 templates:
   base: {{spec: open, environment: host}}
   named: {{spec: named, environment: host}}
+  none: {{spec: none, environment: host}}
 tenants: local
 """
 FETCH = "for n in allowed other; do curl -sf $n.test/hello >/dev/null && echo $n; done; true"

@@ -36,7 +36,9 @@ def test_tenants_quotas_tool_rules_and_audit_hold(policy, gateway, member, neigh
     assert theirs("GET", "/snapshots").json(200) == []
     for name in ("deps", "acme%2Fdeps", made["snapshotID"]):
         refused(theirs("DELETE", f"/templates/{name}"), 404, 404)
-        refused(theirs("POST", "/sandboxes", {"templateID": name.replace("%2F", "/")}), 404, 404)
+    for name in ("deps", made["snapshotID"]):  # As for any template that is not granted.
+        refused(theirs("POST", "/sandboxes", {"templateID": name}), 403, 403, "nor is that")
+    refused(theirs("POST", "/sandboxes", {"templateID": "acme/deps"}), 404, 404)
     refused(theirs("POST", f"/sandboxes/{theirs.create().id}/snapshots", {}), 429, 429, "max_disk")
 
     for query in ({"limit": 1001}, {"order": "asc"}, {"limit": "x"}, {"nextToken": "?"}):

@@ -20,7 +20,8 @@ def box(limits, daemon, member):
 
 def take(box, name, text="", caller=None):
     box.put("f", text.encode())
-    return output((caller or box.caller).cubby("snapshot", "create", box.id, "--name", name)).strip()
+    caller = caller or box.caller
+    return output(caller.cubby("snapshot", "create", box.id, "--name", name)).strip()
 
 
 def names(caller):
@@ -71,6 +72,7 @@ def test_removal_with_no_daemon(box, daemon, member):
     first = take(box, "deps")
     daemon.kill(signal.SIGTERM)
     assert names(member) == {first: ""}
+    refused(member.cubby("snapshot", "rm", "deps"), "not_found", "cubbyd", status=1)
     output(member.cubby("snapshot", "rm", first))
     daemon.start()
     assert code_of(Box, member, snapshot="deps") == "not_found"

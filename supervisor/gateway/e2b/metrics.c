@@ -35,15 +35,20 @@ static void print_metric(FILE *out, const UsageLine *line, const Usage *before, 
 		      usage->disk, spec->disk);
 }
 
+/* The JavaScript SDK rounds `start`, so its caller may have meant half a second earlier. */
+static bool is_wanted(const E2bMetrics *query, int64_t ns)
+{
+	return (ns + NS_PER_S / 2) / NS_PER_S >= query->start &&
+	       (!query->ended_case || ns / NS_PER_S <= query->end);
+}
+
 static void print_metrics(FILE *out, const Answer *answer, const E2bMetrics *query)
 {
 	const char *separator = "";
 
 	(void)fputc('[', out);
 	for (size_t i = 0; i < answer->n_usage; i++) {
-		const int64_t second = answer->usage[i]->time_ns / NS_PER_S;
-
-		if (second < query->start || (query->ended_case && second > query->end))
+		if (!is_wanted(query, answer->usage[i]->time_ns))
 			continue;
 		(void)fputs(separator, out);
 		print_metric(out, answer->usage[i], i ? answer->usage[i - 1]->usage : NULL,

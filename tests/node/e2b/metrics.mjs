@@ -17,7 +17,8 @@ test("the first call has a sample", async (t) => {
   const [first, ...rest] = await sdk.Sandbox.getMetrics(sandbox.sandboxId);
   assert.deepEqual([first.cpuCount, first.memTotal, first.diskTotal, rest],
     [1, 256 * MIB, 64 * MIB, []]);
-  assert.ok(first.timestamp >= (await sandbox.getInfo()).startedAt && first.timestamp <= Date.now());
+  const { startedAt } = await sandbox.getInfo();
+  assert.ok(startedAt <= first.timestamp && first.timestamp <= Date.now());
 });
 
 test("the figures follow what the sandbox does", async (t) => {
@@ -40,7 +41,8 @@ test("start and end", async (t) => {
   const second = (offset) => new Date((Math.floor(first.timestamp / 1000) + offset) * 1000);
   assert.deepEqual((await sandbox.getMetrics({ start: second(0), end: second(0) }))[0], first);
   assert.deepEqual(await sandbox.getMetrics({ end: second(-1) }), []);
-  assert.ok((await sandbox.getMetrics({ start: second(1) })).every((m) => m.timestamp >= second(1)));
+  assert.deepEqual((await sandbox.getMetrics({ start: first.timestamp }))[0], first);
+  assert.deepEqual(await sandbox.getMetrics({ start: second(3600) }), []);
   await assert.rejects(sandbox.getMetrics({ start: second(1), end: second(0) }),
     failure("SandboxError", "start"));
 });

@@ -87,6 +87,14 @@ test("the spec is never widened", async (t) => {
   assert.equal((await sdk.Sandbox.list().nextItems()).length, 1);
 });
 
+test("a spec with no network", async (t) => {
+  const sandbox = await create(t, "none", { allowInternetAccess: false });
+  await sandbox.updateNetwork({ allowInternetAccess: true });
+  assert.deepEqual(await shown(sandbox), [undefined, [ALL], false]);
+  await assert.rejects(sandbox.updateNetwork({ allowOut: [PUBLIC] }),
+    failure("SandboxError", "more than the sandbox's spec"));
+});
+
 test("what cannot be honoured is refused by name, and changes nothing", async (t) => {
   const sandbox = await create(t, { network: { denyOut: [ALL] } });
   const egress = [
