@@ -140,6 +140,17 @@ int call_remove(struct call *call, struct error *err)
 	return ask(call, remove->path, WRITING, FILES_REQUEST(REMOVE, remove, remove), err);
 }
 
+/* What took the worker away may be ending the sandbox. Told too soon, a client would still find it.
+ */
+static int fail_when_settled(struct call *call)
+{
+	struct error ignored;
+	__attribute__((unused)) auto_locked struct instance *instance =
+		instance_lock(call->instance, call, &ignored);
+
+	return -1;
+}
+
 /* It lasts until the client goes, so it is recorded as soon as it is in place. */
 int call_watch(struct call *call, struct error *err)
 {
@@ -151,7 +162,7 @@ int call_watch(struct call *call, struct error *err)
 	    !lines_hear(call, &line, err))
 		return -1;
 	audit_finish(call, "ok");
-	return lines_await(call, &line, err) ? 0 : -1;
+	return lines_await(call, &line, err) ? 0 : fail_when_settled(call);
 }
 
 /* What was approved has all come already, and is in a spool file. */

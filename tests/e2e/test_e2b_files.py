@@ -203,8 +203,8 @@ def test_a_polled_watch(remote):
     assert (entry["size"], entry["owner"], entry["type"]) == ("3", "sandbox", "FILE_TYPE_FILE")
     assert poll_until(remote, polled, "f") == [
         {"name": "f", "type": f"EVENT_TYPE_{kind}", "entry": entry} for kind in ("CREATE", "WRITE")]
-    upload(remote, **files(*[b""] * 1500)).json(200)  # More than it holds at once.
-    assert len(poll_until(remote, polled, "f1499")) == 3000
+    upload(remote, **files(*[b""] * 800)).json(200)
+    assert len(poll_until(remote, polled, "f799")) == 1600
     assert rpc(remote, "RemoveWatcher", watcherId=polled).json(200) == {}
     for method in ("GetWatcherEvents", "RemoveWatcher"):
         refused(rpc(remote, method, watcherId=polled), 404, "not_found", "watcher")

@@ -40,6 +40,11 @@ void e2b_print_event(FILE *out, const Sandbox *sandbox, const char *type,
 int e2b_each_event(const Answer *answer, e2b_event_printer *print, void *context, struct error *err)
 	must_check;
 
+#define e2b_lost_events(err)                                                \
+	fail(err, ERR_LIMIT_REACHED,                                        \
+	     "events came faster than they were read, and some were lost; " \
+	     "watch again, and list the folder")
+
 /* Marks the failure of a watch that has begun, which no waiting and retrying would mend. */
 void e2b_note_lost_events(struct e2b_request *request, const struct error *err);
 

@@ -49,9 +49,7 @@ int e2b_each_event(const Answer *answer, e2b_event_printer *print, void *context
 		const FileEvent *event = answer->events[i];
 
 		if (event->kind == FILE_EVENT__KIND__OVERFLOW)
-			return fail(err, ERR_LIMIT_REACHED,
-				    "events came faster than they were read, and some were lost; "
-				    "watch again, and list the folder");
+			return e2b_lost_events(err);
 		if (!event->detail || (size_t)event->kind >= ARRAY_LEN(types))
 			return dialogue_malformed(err);
 		print(context, types[event->kind], event->detail);

@@ -1,7 +1,7 @@
 /*
  * Polled watches: all that the gateway keeps from one request to the next. Each has a thread, which
  * gathers its events and alone frees it. While too many are waiting it reads no more, and in the
- * end the worker reports a loss.
+ * end the worker reports a loss, or cubbyd hangs up.
  */
 #include "common/hex.h"
 #include "supervisor/gateway/e2b/files.h"
@@ -14,8 +14,9 @@
 #define MAX_WATCHERS 1024
 #define MAX_OF_TENANT 256
 #define MAX_OF_SANDBOX 32
-#define MAX_WAITING (256 * KIB)
-#define MAX_REPLY (16 * MIB)
+#define ALWAYS_WAITING (256 * KIB) /* Of events, for each, whatever the others hold. */
+#define MAX_WAITING (16 * MIB)
+#define MAX_ALL_WAITING (128 * MIB)
 #define UNPOLLED_MINUTES 15
 #define SETTLE_MS 50 /* A poll waits for the events of what its client has just done. */
 #define ID_DIGITS 32
@@ -84,6 +85,8 @@ static void hear(struct watcher *watcher)
 	struct error err;
 	int result = dialogue_next(&watcher->dialogue, &err);
 
+	if (watcher->dialogue.socket < 0)
+		result = e2b_lost_events(&err);
 	(void)pthread_mutex_lock(&lock);
 	if (result < 0 || (result = gather(watcher, &err)) < 0) {
 		watcher->failed = true;
@@ -95,6 +98,18 @@ static void hear(struct watcher *watcher)
 		backend_done(&watcher->dialogue);
 }
 
+static bool takes_events(const struct watcher *watcher)
+{
+	const struct watcher *other;
+	size_t all = 0;
+
+	if (watcher->size < ALWAYS_WAITING)
+		return true;
+	LIST_FOREACH(other, &watchers, link)
+		all += other->size;
+	return watcher->size < MAX_WAITING && all < MAX_ALL_WAITING;
+}
+
 static void *run(void *context)
 {
 	struct watcher *watcher = context;
@@ -102,7 +117,7 @@ static void *run(void *context)
 	(void)pthread_mutex_lock(&lock);
 	while (!watcher->removed && deadline_left_ms(watcher->deadline) > 0) {
 		struct pollfd events[] = {
-			{ watcher->size < MAX_WAITING ? watcher->dialogue.socket : -1, POLLIN },
+			{ takes_events(watcher) ? watcher->dialogue.socket : -1, POLLIN },
 			{ watcher->wake, POLLIN },
 		};
 		const int patience_ms = deadline_left_ms(watcher->deadline);
@@ -221,22 +236,23 @@ static struct watcher *find(const struct e2b_request *request, const Sandbox *sa
 	return NULL;
 }
 
-/* Adds the waiting events to the reply, and returns their size. A failure comes after the last. */
-static ssize_t take_events(struct e2b_request *request, struct watcher *watcher, bool first,
-			   struct error *err)
+/* A failure is told after the last event that came before it. */
+static int take_events(struct e2b_request *request, struct watcher *watcher, struct error *err)
 {
-	const size_t size = watcher->size;
-
 	renew(watcher);
-	if (size == 0 && first && watcher->failed) {
+	if (watcher->size == 0 && watcher->failed) {
 		*err = watcher->failure;
 		e2b_note_lost_events(request, err);
 		return -1;
 	}
-	if (size > 0)
-		(void)fwrite(watcher->text + first, 1, size - first, request->api.out);
+	(void)fputs("{\"events\": [", request->api.out);
+	if (watcher->size > 0)
+		(void)fwrite(watcher->text + 1, 1, watcher->size - 1, request->api.out);
+	(void)fputs("]}", request->api.out);
+	if (api_charge(&request->api, err) < 0)
+		return -1;
 	forget_events(watcher);
-	return (ssize_t)size;
+	return 0;
 }
 
 /* Here and below, cubbyd is asked whether the token is still good for the sandbox. */
@@ -244,26 +260,18 @@ int e2b_serve_watcher_events(struct e2b_request *request, struct error *err)
 {
 	const Sandbox *sandbox = e2b_inspect(request, err);
 	struct pollfd cancel = request->api.backend.cancel;
-	size_t total = 0;
-	ssize_t size;
+	struct watcher *watcher;
+	int result;
 
-	if (!sandbox)
+	/* So that charging for the reply needs no call under the lock. */
+	if (!sandbox || exchange_authenticate(request->api.exchange, err) < 0)
 		return -1;
-	(void)fputs("{\"events\": [", request->api.out);
-	do {
-		struct watcher *watcher;
-
-		(void)poll(&cancel, 1, SETTLE_MS);
-		(void)pthread_mutex_lock(&lock);
-		watcher = find(request, sandbox, err);
-		size = watcher ? take_events(request, watcher, total == 0, err) : -1;
-		(void)pthread_mutex_unlock(&lock);
-		if (size < 0 || api_charge(&request->api, err) < 0)
-			return -1;
-		total += (size_t)size;
-	} while ((size_t)size >= MAX_WAITING && total < MAX_REPLY);
-	(void)fputs("]}", request->api.out);
-	return e2b_send(request, 200, err);
+	(void)poll(&cancel, 1, SETTLE_MS);
+	(void)pthread_mutex_lock(&lock);
+	watcher = find(request, sandbox, err);
+	result = watcher ? take_events(request, watcher, err) : -1;
+	(void)pthread_mutex_unlock(&lock);
+	return result < 0 ? -1 : e2b_send(request, 200, err);
 }
 
 int e2b_serve_remove_watcher(struct e2b_request *request, struct error *err)

@@ -80,8 +80,10 @@ test("it ends when its time is up", async () => {
 });
 
 test("it ends with its sandbox", async (t) => {
-  const other = await create(t);
-  const { exit } = await watch(t, "folder", {}, other.files);
-  await other.kill();
-  failure(newest ? "SandboxNotRunningError" : "TimeoutError")(await exit());
+  for (const end of [(other) => other.kill(), (other) => other.setTimeout(1000)]) {
+    const other = await create(t);
+    const { exit } = await watch(t, "folder", {}, other.files);
+    await end(other);
+    failure(newest ? "SandboxNotRunningError" : "TimeoutError", "was not found")(await exit());
+  }
 });
