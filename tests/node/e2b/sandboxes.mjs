@@ -73,9 +73,10 @@ test("options that are refused", async () => {
 });
 
 if (newest) test("an idempotency key", async (t) => {
-  const options = { idempotencyKey: "once", metadata: { a: "1" } };
+  const options = { idempotencyKey: "once", metadata: { a: "1", b: "2" } };
   const sandbox = await create(t, options);
-  assert.equal((await Sandbox.create(options)).sandboxId, sandbox.sandboxId);
+  const again = await Sandbox.create({ ...options, metadata: { b: "2", a: "1" } });
+  assert.equal(again.sandboxId, sandbox.sandboxId);
   await assert.rejects(Sandbox.create({ ...options, metadata: { a: "2" } }),
     failure("SandboxError", "another request"));
   await assert.rejects(Sandbox.create({ ...options, network: { allowPublicTraffic: false } }),
