@@ -7,7 +7,7 @@
 #include "policy/units.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
-#include "supervisor/daemon/tools.h"
+#include "supervisor/daemon/life_rules.h"
 
 #include <sys/param.h>
 
@@ -106,7 +106,7 @@ int call_extend(struct call *call, struct error *err)
 	struct life life;
 
 	if (life_plan(view, call->request->extend, clock_ns(CLOCK_REALTIME), &life, err) < 0 ||
-	    tools_confirm_life(call, &life, err) < 0)
+	    life_rules_confirm(call, &life, err) < 0)
 		return -1;
 	set_life(view, life);
 	if (instance_save(call->instance, err) == 0)

@@ -7,6 +7,7 @@
 
 #include "supervisor/daemon/approvals.h"
 #include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/life_rules.h"
 #include "supervisor/daemon/lines.h"
 
 #include <fcntl.h>
@@ -70,83 +71,13 @@ static uint32_t port_of(const struct call *call)
  * Hanging up ends a transient sandbox anyway, but a confined token cannot have made one. No
  * tenant's template may keep a sandbox from root.
  */
-static bool may_always_end(const struct call *call)
+bool tools_may_always_end(const struct call *call)
 {
 	const Sandbox *view = call->instance->view;
 
 	return (view->transient && !*tokens_confinement(call)) ||
 	       (call->admin && !streq(view->tenant, call->grants->tenant));
 }
-
-/* Lives */
-
-static struct ruling judge_lengthening(const Template *template, const Sandbox *view,
-				       const struct life *life)
-{
-	if (life->expires_ns <= MAX(view->expires_ns, life_usual_end(view)))
-		return (struct ruling){ RULING_ALLOW };
-	return tool_rules_judge(TOOL_RULES_OF(template), TOOL_EXTEND_SANDBOX, 0);
-}
-
-/* To bring its expiry forward is to expire it, and to bring a halt forward is to stop it. */
-static struct ruling judge_life(const struct call *call, const struct life *life)
-{
-	const struct tool_rules *rules = TOOL_RULES_OF(template_of(call));
-	const Sandbox *view = call->instance->view;
-	const int64_t halts_ns =
-		view->ending == ENDING__ENDING_HALT ? view->pauses_ns : view->expires_ns;
-	struct ruling ruling = judge_lengthening(template_of(call), view, life);
-
-	if (may_always_end(call))
-		return ruling;
-	if (life->expires_ns < view->expires_ns)
-		ruling = tool_rules_judge(rules, TOOL_DESTROY_SANDBOX, 0);
-	if (life->ending == ENDING__ENDING_HALT && life->pauses_ns < halts_ns)
-		ruling = tool_rules_stricter(ruling, tool_rules_judge(rules, TOOL_KILL_COMMAND, 0));
-	return ruling;
-}
-
-/* One that cannot be planned is refused for that. */
-static struct ruling judge_extend(const struct call *call)
-{
-	struct error refusal;
-	struct life life;
-
-	if (life_plan(call->instance->view, call->request->extend, clock_ns(CLOCK_REALTIME), &life,
-		      &refusal) < 0)
-		return (struct ruling){ RULING_ALLOW };
-	return judge_life(call, &life);
-}
-
-int tools_confirm_life(struct call *call, const struct life *life, struct error *err)
-{
-	const struct ruling ruling = judge_life(call, life);
-
-	if (ruling.action == RULING_ALLOW ||
-	    (ruling.action == RULING_ASK && *call->entry.approval &&
-	     streq(call->entry.tool, rule_tool_names[ruling.tool])))
-		return 0;
-	return fail(err, ERR_BUSY,
-		    "the sandbox's time has changed meanwhile, and tool rule %u now applies; try "
-		    "again",
-		    ruling.rule);
-}
-
-static int describe_life(const Sandbox *view, const ExtendCall *wanted, int64_t now_ns,
-			 Approval *approval, struct error *err)
-{
-	struct life life;
-
-	if (life_plan(view, wanted, now_ns, &life, err) < 0)
-		return -1;
-	approval->by_ms = (uint64_t)MAX((life.expires_ns - view->expires_ns) / NS_PER_MS, 0);
-	approval->sooner_ms = (uint64_t)MAX((view->expires_ns - life.expires_ns) / NS_PER_MS, 0);
-	approval->from_now_ms = wanted->from_now_ms;
-	approval->ending = (char *)life_ending_name(wanted->ending);
-	return 0;
-}
-
-/* Commands */
 
 struct command_case {
 	const StoredSandbox *stored;
@@ -179,10 +110,10 @@ static struct ruling judge(const struct call *call, const struct use *use)
 {
 	const StoredSandbox *stored = call->instance->stored;
 
-	if (!(use->flags & JUDGED) || ((use->flags & ENDS) && may_always_end(call)))
+	if (!(use->flags & JUDGED) || ((use->flags & ENDS) && tools_may_always_end(call)))
 		return (struct ruling){ RULING_ALLOW };
 	if (use->tool == TOOL_EXTEND_SANDBOX)
-		return judge_extend(call);
+		return life_rules_judge_extend(call);
 	if (use->tool == TOOL_EXEC)
 		return judge_command(stored, call->request->exec);
 	return tool_rules_judge(TOOL_RULES_OF(stored->template_), use->tool, port_of(call));
@@ -333,8 +264,8 @@ static int describe(struct call *call, Approval *approval, struct error *err)
 		approval->signal = request->kill->signal;
 		break;
 	case CALL__OPERATION_EXTEND:
-		return describe_life(call->instance->view, request->extend,
-				     clock_ns(CLOCK_REALTIME), approval, err);
+		return life_rules_describe(call->instance->view, request->extend,
+					   clock_ns(CLOCK_REALTIME), approval, err);
 	case CALL__OPERATION_PUT:
 		call->entry.operation = request->put->append ? "append" : "put";
 		break;
@@ -433,7 +364,7 @@ static int ask_to_create(struct call *call, const CreateCall *wanted, const Temp
 	approval->import = import_is_asked(wanted);
 	approval->url = wanted->url;
 	approval->like = wanted->like;
-	if ((wanted->life && describe_life(usual, wanted->life, 0, approval, err) < 0) ||
+	if ((wanted->life && life_rules_describe(usual, wanted->life, 0, approval, err) < 0) ||
 	    approvals_reserve(&hold, call, err) < 0)
 		return -1;
 	return approvals_await(&hold, template, ruling, err);
@@ -462,7 +393,7 @@ int tools_admit_creation(struct call *call, const CreateCall *wanted, const Temp
 		return -1;
 	ruling = tool_rules_judge_creation(TOOL_RULES_OF(template), foreign_snapshot,
 					   wanted->n_workspaces > 0);
-	ruling = tool_rules_stricter(ruling, judge_lengthening(template, &usual, &life));
+	ruling = tool_rules_stricter(ruling, life_rules_judge_lengthening(template, &usual, &life));
 	if (ruling.action == RULING_ALLOW)
 		return 0;
 	tool_rules_cite(ruling, &call->entry);

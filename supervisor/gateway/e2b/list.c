@@ -1,6 +1,7 @@
 /* The list of sandboxes. A token names a moment of creation, so others may come and go. */
 #include "supervisor/gateway/e2b/metadata.h"
 #include "supervisor/gateway/e2b/pages.h"
+#include "supervisor/gateway/e2b/query.h"
 #include "supervisor/gateway/e2b/sandboxes.h"
 
 #include <inttypes.h>
@@ -12,19 +13,7 @@ struct listing {
 	struct metadata_filter metadata;
 	unsigned states;
 	bool oldest_first;
-	struct error *err;
 };
-
-static int read_parameter(void *context, const char *name, const char *value)
-{
-	const ProtobufCFieldDescriptor *field = decode_find(&e2b_list__descriptor, name);
-	struct listing *listing = context;
-
-	if (!field)
-		return fail(listing->err, ERR_INVALID_ARGUMENT,
-			    "Cubby does not support `%.64s` in a list of sandboxes", name);
-	return decode_field(&listing->query->base, field, value, listing->err);
-}
 
 static int read_states(struct listing *listing, struct error *err)
 {
@@ -42,12 +31,10 @@ static int read_states(struct listing *listing, struct error *err)
 	return 0;
 }
 
-static int read_query(struct exchange *exchange, struct listing *listing, struct error *err)
+static int read_filters(struct listing *listing, struct error *err)
 {
 	const E2bList *query = listing->query;
 
-	if (exchange_each_parameter(exchange, read_parameter, listing) < 0)
-		return -1;
 	listing->oldest_first = streq(query->order, "asc");
 	if (*query->order && !listing->oldest_first && !streq(query->order, "desc"))
 		return fail(err, ERR_INVALID_ARGUMENT, "`order` is asc or desc");
@@ -98,12 +85,12 @@ static int add_sandboxes(struct api_request *request, struct page *page, const v
 
 int e2b_serve_list(struct e2b_request *request, struct error *err)
 {
-	auto_message E2bList *query = decode_message(&e2b_list__descriptor, NULL, err);
-	struct listing listing = { query, .err = err };
+	auto_message E2bList *query = e2b_read_query(request, &e2b_list__descriptor, err);
+	struct listing listing = { query };
 	auto_page struct page page = { 0 };
 	Nothing nothing = NOTHING__INIT;
 
-	if (!query || read_query(request->api.exchange, &listing, err) < 0 ||
+	if (!query || read_filters(&listing, err) < 0 ||
 	    e2b_start_page(&page, query->limit, query->nexttoken, err) < 0)
 		return -1;
 	E2B_CALL(request, LIST, list, &nothing);
