@@ -4,6 +4,7 @@ import pytest
 
 from daemon import records
 from e2b import PACKAGES, Control, refused, run_suite
+from harness import TOP
 
 POLICY = """
 version: 1
@@ -19,7 +20,8 @@ tenants:
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_through_the_sdk(gateway, member, package):
+def test_through_the_sdk(policy, gateway, member, package):
+    policy((TOP / "policy/default.yaml").read_text().replace("disk: 2GiB", "disk: 64MiB"))
     run_suite(gateway, member, "snapshots", package, TENANT=member.name)
 
 
