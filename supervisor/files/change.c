@@ -165,8 +165,8 @@ static int permit_tree(struct change *change, bool whole, struct error *err)
 /* As the workspace and /tmp are. One with a staging folder is not on the host. */
 static bool are_alike(const struct root *one, const struct root *other)
 {
-	return one == other || (one->staging >= 0 && one->staging == other->staging &&
-				one->writable == other->writable);
+	return one->staging >= 0 && one->staging == other->staging &&
+	       one->writable == other->writable;
 }
 
 static int move(struct job *job, const FileMove *request, struct error *err)
@@ -177,7 +177,7 @@ static int move(struct job *job, const FileMove *request, struct error *err)
 	if (find_unpinned(job, request->path, PLACE_FOR_CALL, from, err) < 0 ||
 	    find_unpinned(job, request->to, PLACE_FOR_MOVE_TARGET, to, err) < 0)
 		return -1;
-	if (!are_alike(from->root, to->root))
+	if (from->root != to->root && !(request->across && are_alike(from->root, to->root)))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    QUOTED " and " QUOTED " lie on different mounts; get it and put it",
 			    from->asked, to->asked);

@@ -3,6 +3,7 @@
 import pytest
 
 from box import Box, code_of, create
+from daemon import Refused
 from test_approvals import decide, held
 
 
@@ -84,12 +85,15 @@ def test_a_put_into_a_lent_folder_is_filled(limits, daemon, member):
         box.put("lent/new", b"x")
         event = client.receive().events[0]
         assert (event.path, event.detail.name, event.detail.filled) == ("lent/new", "new", True)
+    with pytest.raises(Refused, match="different mounts"):
+        box.call(move={"path": "lent/new", "to": "new", "across": True})
 
 
 def test_a_move_between_the_workspace_and_tmp(make, storage):
     box = make(f"storage: {storage}",
                "file_roots: [workspace, tmp], file_rules: [{path: '**/*.key', allow: []}]")
     box.put("d/f", b"x")
-    box.call(move={"path": "d", "to": "/tmp/d"})
+    assert code_of(box.call, move={"path": "d", "to": "/tmp/d"}) == "invalid_argument"
+    box.call(move={"path": "d", "to": "/tmp/d", "across": True})
     assert box.sh("cat /tmp/d/f; touch /tmp/d/a.key") == "x"
-    assert code_of(box.call, move={"path": "/tmp/d", "to": "d"}) == "denied"
+    assert code_of(box.call, move={"path": "/tmp/d", "to": "d", "across": True}) == "denied"

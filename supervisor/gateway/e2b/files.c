@@ -88,6 +88,7 @@ static int serve_move(struct e2b_request *request, struct error *err)
 
 	move.path = (char *)home_resolve(body->source);
 	move.to = (char *)home_resolve(body->destination);
+	move.across = true;
 	E2B_CALL(request, MOVE, move, &move);
 	return send_entry(request, ask_entry(request, err), err);
 }
