@@ -262,8 +262,10 @@ static bool matches_run(const ToolRule *rule, const void *call)
 	       might_hold(match->command, run, false) && might_hold(match->program, run, true);
 }
 
-/* Those that the template declares are its author's choice. A terminal's name is no path, and that
- * locale is the default. */
+/*
+ * Those that the template declares are its author's choice. A terminal's name is no path, and
+ * C.UTF-8 is the default anyway.
+ */
 static bool has_foreign(const Template *template, char *const *given, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {

@@ -289,10 +289,16 @@ def test_nobody_uses_up_the_memory_for_the_others(gateway, member, neighbour):
 def test_many_clients_at_once(gateway, box):
     token, path = box
 
+    def send(method, number, content=None):
+        def unless_crowded():  # There are more clients than a sandbox serves file calls at once.
+            reply = gateway.request(method, f"{path}/files", token, content, path=number)
+            return b"file calls and watches at once" not in reply.body and reply
+        return eventually(unless_crowded)
+
     def client(number):
         content = str(number).encode() * 1000
-        gateway.request("PUT", f"{path}/files", token, content, path=number).json()
-        return gateway.request("GET", f"{path}/files", token, path=number).body == content
+        send("PUT", number, content).json()
+        return send("GET", number).body == content
 
     with ThreadPoolExecutor(256) as pool:
         assert all(pool.map(client, range(512)))

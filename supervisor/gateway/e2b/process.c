@@ -81,7 +81,7 @@ static char **list_arguments(const E2bProgram *program, size_t *ret_count, struc
 
 static void plan(const struct e2b_request *request, const E2bStart *start, Exec *exec)
 {
-	const char *directory = e2b_path(start->process->cwd);
+	const char *directory = home_resolve(start->process->cwd);
 
 	exec->background = exec->follow = true;
 	exec->directory = (char *)(streq(directory, ".") ? "" : directory);
