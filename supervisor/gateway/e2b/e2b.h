@@ -114,5 +114,3 @@ int e2b_read_request(struct e2b_request *request, const char *sandbox, struct er
 
 /* The next envelope's message, in place of `body`. Returns 1, or 0 if there are no more. */
 e2b_step e2b_receive;
-
-#define e2b_path home_resolve

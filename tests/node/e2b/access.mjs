@@ -1,16 +1,12 @@
 // URLs that are handed to others. Under TLS, the data plane is reached by its host's name too.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import dns from "node:dns";
 import test from "node:test";
 import { create, eventually, sh } from "./sdk.mjs";
+import "./wildcard.mjs";
 
 const scheme = new URL(process.env.E2B_API_URL).protocol;
 const tls = scheme === "https:";
-
-// In place of a wildcard record.
-const lookup = dns.lookup;
-dns.lookup = (name, ...rest) => lookup(/\.(test|localhost)$/.test(name) ? "127.0.0.1" : name, ...rest);
 
 async function status(url, options) {
   const response = await fetch(url, options);
