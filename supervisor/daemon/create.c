@@ -154,6 +154,7 @@ static int establish(struct call *call, struct instance *instance, struct error 
 	if (store_commit(err) < 0)
 		return -1;
 	call->entry.operation = NULL;
+	instance->start_owed = call->request->create->start;
 	return importing || *instance->view->snapshot ? store_flush(err) : 0;
 }
 

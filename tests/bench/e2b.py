@@ -61,7 +61,7 @@ def run() -> None:
             print(json.dumps(words), file=node.stdin, flush=True)
             return float(node.stdout.readline())
 
-        for _ in range(300):  # Node compiles what it runs often.
+        for _ in range(1500):  # Node compiles what it runs often.
             for way in ("sdk", "own"):
                 ask(f"{way} small")
                 ask(f"{way} command", "true")

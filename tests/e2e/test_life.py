@@ -227,3 +227,15 @@ def test_under_tool_rules_variables_pass_only_to_an_exact_copy(daemon, tools, me
     tools("{tool: exec, action: allow}")
     assert code_of(Box, member, like=model.id) == "denied"
     assert count(member) == 4
+
+
+def test_a_create_can_start_it_but_undoes_no_stop(daemon, limits, member):
+    limits(MEMORY)
+    with Client(member) as client:
+        lazy, eager = (Box(member, client.call(create={"start": start}).sandbox.id)
+                       for start in (False, True))
+        assert eventually(lambda: eager.state() == "running")
+        assert lazy.state() == "stopped"
+        client.call(sandbox=eager.id, stop={})
+        eager.put("file", b"")
+        assert eager.state() == "stopped"

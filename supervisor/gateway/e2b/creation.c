@@ -57,6 +57,7 @@ static void destroy(struct api_request *api, char *id)
 
 static int create(struct api_request *api, CreateCall wanted, char id[ID_TEXT], struct error *err)
 {
+	wanted.start = true;
 	api->call = API_CALL("", CREATE, create, &wanted);
 	if (ask_to_make(api, err) < 0)
 		return -1;
