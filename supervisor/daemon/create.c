@@ -139,6 +139,9 @@ static int establish(struct call *call, struct instance *instance, struct error 
 
 	if (importing && import_workspace(call, err) < 0)
 		return -1;
+	/* Before the hold, after which it would wait for the keeper's flush. */
+	if (call->request->create->start && states_start(instance, err) < 0)
+		return -1;
 	/* The keeper starts the next worker only once its record is flushed. */
 	lines_close(instance);
 	if (call_check_client(call, err) < 0 ||
@@ -154,7 +157,6 @@ static int establish(struct call *call, struct instance *instance, struct error 
 	if (store_commit(err) < 0)
 		return -1;
 	call->entry.operation = NULL;
-	instance->start_owed = call->request->create->start;
 	return importing || *instance->view->snapshot ? store_flush(err) : 0;
 }
 

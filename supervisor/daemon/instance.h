@@ -62,7 +62,6 @@ struct instance {
 	bool held;	     /* By the launcher, so that it outlives the daemon. */
 	bool keys_stale;     /* Its keeper may have older credentials than the tenant. */
 	bool copying;	     /* For a snapshot. Its keeper has stopped its files workers. */
-	bool start_owed;     /* Its creator asked for that, and nobody has stopped it since. */
 	bool covered, frozen;
 	const struct client *creator; /* Of a transient one, until that goes. */
 	unsigned starts, exports;

@@ -84,7 +84,6 @@ static void end_commands(struct instance *instance)
 {
 	struct error ignored;
 
-	instance->start_owed = false;
 	ports_end(instance);
 	jobs_kill_all(instance);
 	if (instance->frozen && instance->n_jobs > 0)

@@ -130,20 +130,6 @@ static int64_t app_due(const struct instance *instance)
 	return app_is_owed(instance) ? 0 : NO_DEADLINE;
 }
 
-static int64_t start_due(const struct instance *instance)
-{
-	return instance->start_owed ? 0 : NO_DEADLINE;
-}
-
-/* Only once. If it fails, the first command tries again, and its caller learns why. */
-static int start(struct instance *instance, struct error *err)
-{
-	instance->start_owed = false;
-	if (instance->view->state == STOPPED)
-		(void)!app_start_sandbox(instance, err);
-	return 0;
-}
-
 static const struct chore {
 	int64_t (*due)(const struct instance *instance);
 	int (*run)(struct instance *instance, struct error *err);
@@ -152,7 +138,7 @@ static const struct chore {
 	{ life_pause_due, life_pause },	 { tidying_due, tidy },
 	{ idling_due, stop_idle },	 { trimming_due, trim },
 	{ measuring_due, usage_update }, { keys_due, credentials_send },
-	{ app_due, app_start },		 { start_due, start },
+	{ app_due, app_start },
 };
 
 static int64_t next_due(const struct instance *instance)

@@ -229,13 +229,11 @@ def test_under_tool_rules_variables_pass_only_to_an_exact_copy(daemon, tools, me
     assert count(member) == 4
 
 
-def test_a_create_can_start_it_but_undoes_no_stop(daemon, limits, member):
-    limits(MEMORY)
+@pytest.mark.parametrize("warm", [0, 1])
+def test_a_create_can_start_it_and_its_app(daemon, limits, member, storage, warm):
+    limits(f"storage: {storage}, warm: {warm}", 'app: {port: 80, command: [sleep, "999"]}')
     with Client(member) as client:
-        lazy, eager = (Box(member, client.call(create={"start": start}).sandbox.id)
-                       for start in (False, True))
-        assert eventually(lambda: eager.state() == "running")
-        assert lazy.state() == "stopped"
-        client.call(sandbox=eager.id, stop={})
-        eager.put("file", b"")
-        assert eager.state() == "stopped"
+        box = Box(member, client.call(create={"start": True}).sandbox.id)
+    assert box.state() == "running" and eventually(lambda: box.named("sleep"))
+    daemon.restart()
+    assert box.state() == "running" and len(box.named("sleep")) == 1
