@@ -2,6 +2,7 @@
  * Input for a background command, and finding one by its pid. Whether a command takes input was
  * settled with its start, by the tool rules, so no rule is asked here.
  */
+#include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/store.h"
@@ -200,10 +201,25 @@ static int queue(struct call *call, struct error *err)
 	return result;
 }
 
+/* Not each key is recorded, but whoever types into another's command is. */
+static int record_stranger(struct call *call, struct job *job, struct error *err)
+{
+	const struct identity identity = identity_of(call);
+	char shown[IDENTITY_TEXT];
+
+	if (streq(identity_show(&identity, shown), job->fed_by) ||
+	    (streq(call->entry.token, job->stored->token) && call->entry.uid == job->stored->uid))
+		return 0;
+	if (audit_intend(call, err) < 0)
+		return -1;
+	(void)stpcpy(job->fed_by, shown);
+	return 0;
+}
+
 int call_input(struct call *call, struct error *err)
 {
 	const InputCall *input = call->request->input;
-	const struct job *job = find_running(call, err);
+	struct job *job = find_running(call, err);
 
 	call->entry.command = input->command;
 	if (!job)
@@ -217,10 +233,13 @@ int call_input(struct call *call, struct error *err)
 	if (input->window && !(job->command->terminal && job->command->background))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "only a background command with a terminal has a window to resize");
+	if (record_stranger(call, job, err) < 0)
+		return -1;
 	if (input->window)
 		jobs_resize(job, input->window);
 	if ((input->data.len > 0 || input->end) && queue(call, err) < 0)
 		return -1;
-	call->entry.operation = NULL; /* There would be a record for each key. */
+	if (!call->intent)
+		call->entry.operation = NULL;
 	return 0;
 }

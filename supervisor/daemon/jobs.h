@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/init.pb-c.h"
+#include "supervisor/daemon/identity.h"
 #include "supervisor/daemon/instance.h"
 #include "supervisor/sandbox/variables.h"
 
@@ -32,7 +33,8 @@ struct job {
 	struct evbuffer *output; /* Frames of Output, to be stored when it ends. */
 	bool followed;		 /* Its starter hears its output, so none is stored. */
 	struct intake intake;
-	struct error failure; /* If it could not start. */
+	char fed_by[IDENTITY_TEXT]; /* The last to give it input, besides its starter. */
+	struct error failure;	    /* If it could not start. */
 	LIST_ENTRY(job) link;
 };
 

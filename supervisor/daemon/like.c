@@ -27,8 +27,8 @@ static int refuse(const StoredSandbox *model, struct error *err)
 {
 	return fail(err, ERR_DENIED,
 		    "sandbox %s has tool rules, so its variables pass only to an exact copy, while "
-		    "its template is unchanged; add nothing but a snapshot of it, or create a "
-		    "sandbox with variables of your own",
+		    "its template is unchanged and it has no lent folder; add nothing but a "
+		    "snapshot of it, or create a sandbox with variables of your own",
 		    model->view->id);
 }
 
@@ -39,7 +39,7 @@ int like_check(const struct call *call, const StoredSandbox *model, const Stored
 
 	if (is_guarded(model) &&
 	    (*wanted->template_ || wanted->n_variables || wanted->n_skills || wanted->n_loans ||
-	     wanted->n_workspaces || import_is_asked(wanted) ||
+	     model->n_loans || wanted->n_workspaces || import_is_asked(wanted) ||
 	     !settings_same(model->template_, new->template_)))
 		return refuse(model, err);
 	return 0;

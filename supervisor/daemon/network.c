@@ -55,7 +55,8 @@ int network_narrow_new(struct call *call, const NetworkRules *rules, struct erro
 		return 0;
 	if (compile(instance->stored, rules, &written, &packed, err) < 0)
 		return -1;
-	call->entry.reason = "narrowed";
+	if (!*call->entry.tool) /* Otherwise the reason is the rule that asked. */
+		call->entry.reason = "narrowed";
 	swap(instance->stored, &written, &packed);
 	return instance->sandbox.init >= 0 ? states_narrow(instance, err) : 0;
 }

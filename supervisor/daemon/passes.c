@@ -10,9 +10,16 @@
 #include <stdio.h>
 
 #define MAX_HOLDERS 256 /* Of one sandbox's passes. */
+#define MAX_PAIRS 10000 /* That stem from one user, in one tenant. */
 
 static const Token__Role roles[] = { TOKEN__ROLE__AGENT, TOKEN__ROLE__LINK };
 #define KINDS ARRAY_LEN(roles)
+
+static char *const exposure_names[] = {
+	[EXPOSURE__EXPOSURE_UNLISTED] = "unlisted",
+	[EXPOSURE__EXPOSURE_PRIVATE] = "private",
+	[EXPOSURE__EXPOSURE_PUBLIC] = "public",
+};
 
 static void *by_sandbox; /* The oldest of each. */
 
@@ -40,6 +47,7 @@ int passes_enlist(struct token *token)
 	while (*place && *place != token)
 		place = &(*place)->sibling;
 	*place = token;
+	token->standing->passes++;
 	return 0;
 }
 
@@ -50,6 +58,7 @@ void passes_delist(struct token *token)
 
 	if (!place)
 		return;
+	token->standing->passes--;
 	if (*place == token && !token->sibling) {
 		(void)tdelete(token, &by_sandbox, compare_sandboxes);
 		return;
@@ -90,6 +99,7 @@ struct token *passes_public_link(const Call *request)
 static int find_own(const struct call *call, Token__Role role, struct token **ret,
 		    struct error *err)
 {
+	const struct standing *standing = standing_of(tokens_user(call), call->entry.tenant);
 	unsigned others = 0;
 
 	for (*ret = passes_of(call->entry.sandbox); *ret; *ret = (*ret)->sibling) {
@@ -101,6 +111,11 @@ static int find_own(const struct call *call, Token__Role role, struct token **re
 			return 0;
 		others++;
 	}
+	if (standing && standing->passes >= MAX_PAIRS * KINDS)
+		return fail(err, ERR_LIMIT_REACHED,
+			    "a user and its tokens may have %d pairs of passes; destroy some "
+			    "sandboxes, or revoke some tokens",
+			    MAX_PAIRS);
 	if (others < MAX_HOLDERS)
 		return 0;
 	return fail(err, ERR_LIMIT_REACHED,
@@ -143,8 +158,10 @@ static int store(struct call *call, struct token *passes[KINDS], const bool fres
 
 	store_begin();
 	view->exposure = before ?: call->request->pass->exposure;
-	if (view->exposure != before)
+	if (view->exposure != before) {
+		call->entry.reason = exposure_names[view->exposure];
 		instance_store(call->instance);
+	}
 	for (size_t i = 0; i < KINDS; i++) {
 		if (fresh[i])
 			tokens_store(passes[i]);

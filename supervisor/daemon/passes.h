@@ -20,7 +20,7 @@ struct token *passes_public_link(const Call *request);
 
 /* passkey.c */
 
-void passkey_load(void);
+int passkey_load(struct error *err) must_check;
 void passkey_derive(const Token *pass, char ret[TOKEN_SECRET_TEXT]);
 
 /* Whether it was derived for this sandbox. That needs no record of the pass. */

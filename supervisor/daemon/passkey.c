@@ -12,7 +12,9 @@
 #include <nettle/memops.h>
 
 #define KEY_FILE DAEMON_DIR "/pass.key"
+#define KEY_VERSION "1:"
 #define KEY_DIGITS 64
+#define KEY_SIZE (sizeof KEY_VERSION - 1 + KEY_DIGITS)
 #define PROOF_DIGITS 16
 #define PROOF_START (TOKEN_SECRET_TEXT - 1 - PROOF_DIGITS)
 
@@ -23,25 +25,30 @@ static int write_key(const char *key)
 	auto_close int folder = open(DAEMON_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	auto_close int file = open(KEY_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
-	return file < 0 || fs_write_all(file, key, KEY_DIGITS) < 0 || fsync(file) < 0
-		       ? -1
-		       : fsync(folder);
+	return file < 0 || fs_write_all(file, key, KEY_SIZE) < 0 || fsync(file) < 0 ? -1
+										    : fsync(folder);
 }
 
 /* A full disk must not keep the daemon from starting. */
-void passkey_load(void)
+int passkey_load(struct error *err)
 {
 	auto_close int file = open(KEY_FILE, O_RDONLY | O_CLOEXEC);
-	char key[KEY_DIGITS + 1];
+	char key[KEY_SIZE + 1] = "";
+	const ssize_t size = file < 0 ? -1 : fs_read_full(file, key, sizeof key);
 
-	if (file < 0 || fs_read_full(file, key, sizeof key) != KEY_DIGITS) {
-		if (hex_draw(key, KEY_DIGITS) < 0)
-			abort();
+	if (size < 0 && errno != ENOENT)
+		return fail(err, ERR_UNAVAILABLE,
+			    "cannot read " KEY_FILE
+			    ": %m; mend that, or remove it to end all passes");
+	if (size != KEY_SIZE || !starts_with(key, KEY_VERSION)) {
+		if (hex_draw(stpcpy(key, KEY_VERSION), KEY_DIGITS) < 0)
+			return fail(err, ERR_UNAVAILABLE, "cannot draw a key: %m; try again");
 		if (write_key(key) < 0)
 			text_say("cannot write " KEY_FILE
 				 ": %m; passes will last only until cubbyd restarts");
 	}
-	hmac_sha256_set_key(&keyed, KEY_DIGITS, (const uint8_t *)key);
+	hmac_sha256_set_key(&keyed, KEY_DIGITS, (const uint8_t *)key + strlen(KEY_VERSION));
+	return 0;
 }
 
 /* An id never starts as a secret does, so neither use can stand for the other. */

@@ -107,9 +107,10 @@ static int add_owners(const struct call *call, struct instance *instance)
 	return result;
 }
 
-static int inherit(const struct call *call, const StoredSandbox *model, StoredSandbox *stored,
+static int inherit(struct call *call, const StoredSandbox *model, StoredSandbox *stored,
 		   struct error *err)
 {
+	call->entry.like = call->request->create->like;
 	if (like_check(call, model, stored, err) < 0)
 		return -1;
 	stored->view->exposure = model->view->exposure;

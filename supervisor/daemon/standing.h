@@ -9,6 +9,7 @@ struct standing {
 	uid_t uid;
 	char tenant[NAME_MAX_LENGTH + 1];
 	unsigned calls; /* Under way. While there are any, it is kept up to date. */
+	unsigned passes;
 	bool lapsed;
 
 	struct lock lock;

@@ -206,7 +206,8 @@ int tokens_start(struct error *err)
 	auto_rows sqlite3_stmt *rows =
 		store_query("SELECT stored FROM tokens ORDER BY rowid", NULL);
 
-	passkey_load();
+	if (passkey_load(err) < 0)
+		return -1;
 	while (store_next(rows)) {
 		StoredToken *stored = store_message(rows, 0, &stored_token__descriptor);
 

@@ -181,3 +181,14 @@ def test_an_approved_command_cannot_be_fed(limits, daemon, member, streams):
         command = client.receive().command
         assert not command.terminal and not command.takes_input
         assert code_of(feed, box, command, b"x") == "invalid_state"
+
+
+def test_input_to_another_callers_command_is_recorded_once(box):
+    command = start(box, "cat", open_input=True)
+    token = box.call(add_token={}).token
+    for data in (b"a", b"b"):
+        box.call(token=token.secret, input={"command": command.id, "data": data})
+        feed(box, command, data)
+    feed(Box(existing=box.id), command, end=True)
+    assert [(r.token, r.uid, r.command, r.outcome) for r in box.records(operation="input")] == [
+        (token.id, box.caller.uid, command.id, "ok"), ("", 0, command.id, "ok")]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from box import Box, code_of
+from box import Box, code_of, create
 from daemon import Client, records
 from harness import eventually, output
 from test_approvals import allowed, await_question, decide, held, ruled, tools  # noqa: F401
@@ -191,13 +191,13 @@ def test_keys_and_agents_compare_what_a_create_adds(daemon, limits, member):
                {"life": {"from_now_ms": 2 * HOUR, "ending": DOZE}}, {"like": other.id}]
     with Client(member) as client:
         for agent, key in (("coder", ""), ("", "key")):
-            def create(**fields):
+            def make(**fields):
                 fields = {**same, "idempotency_key": key, **fields}
                 return client.call(agent=agent, create=fields).sandbox.id
-            box = Box(member, existing=create())
+            box = Box(member, existing=make())
             box.call(extend={"by_ms": 1})
-            assert create() == box.id
-            assert {code_of(create, **change) for change in changes} == {"invalid_argument"}
+            assert make() == box.id
+            assert {code_of(make, **change) for change in changes} == {"invalid_argument"}
 
 
 def test_a_sandbox_like_another(daemon, limits, member, neighbour):
@@ -207,6 +207,7 @@ def test_a_sandbox_like_another(daemon, limits, member, neighbour):
     box = Box(member, like=model.id, variables=["B=3"], labels={"b": "3"})
     assert (box.sh("echo $A$B"), dict(box.view().labels)) == ("13\n", {"a": "1", "b": "3"})
     assert box.view().template == ""
+    assert box.records(operation="create")[0].like == model.id
     assert box.call(network={}).network.narrowed.allow == ["example.org"]
     for stranger in (neighbour, None):
         assert code_of(Box, stranger, like=model.id) == "not_found"
@@ -237,3 +238,21 @@ def test_a_create_can_start_it_and_its_app(daemon, limits, member, storage, warm
     assert box.state() == "running" and eventually(lambda: box.named("sleep"))
     daemon.restart()
     assert box.state() == "running" and len(box.named("sleep")) == 1
+
+
+def test_a_copy_without_its_models_lent_folder_is_not_exact(daemon, tools, member):  # noqa: F811
+    tools('{tool: exec, match: {command: "sh bin/job"}, action: allow}, {tool: exec, action: deny}')
+    member.write({"bin/job": "true"})
+    model = create(member, "-e", "SECRET=s", "--mount", "bin:/workspace/bin")
+    assert code_of(model.put, "bin/job", b"echo $SECRET") != "ok"
+    assert code_of(Box, member, like=model.id) == "denied"
+
+
+def test_an_approved_create_with_a_network_cites_its_rule(daemon, tools, member):  # noqa: F811
+    tools("{tool: create_sandbox, action: ask}")
+    with Client(member) as client:
+        client.send(create={"network": {}})
+        await_question(client)
+        decide(client.approval.id)
+        box = Box(member, existing=client.answers()[-1].sandbox.id)
+    assert box.records(operation="create")[0].reason == "tool rule 1"

@@ -4,13 +4,14 @@ import base64
 import contextlib
 import hashlib
 import re
+import subprocess
 import time
 
 import pytest
 
 from box import Box, code_of, shell
-from daemon import DAEMON_STATE, Client, records
-from harness import eventually, output
+from daemon import CUBBYD, DAEMON_STATE, Client, records
+from harness import PATIENCE, eventually, output
 from test_approvals import await_question, decide
 from test_tokens import NOBODY, ask, ids, mint, stored_ids, tenants, works  # noqa: F401
 
@@ -47,6 +48,15 @@ def test_each_caller_has_its_own_for_good(member, neighbour, daemon):
     key_file = DAEMON_STATE / "pass.key"
     assert agent.secret[4:].encode() not in kept and key_file.read_bytes() not in kept
     assert key_file.stat().st_mode & 0o777 == 0o600
+
+    # A key that cannot be read is not taken for a lost one.
+    daemon.kill()
+    key_file.chmod(0o200)
+    unread = subprocess.run([CUBBYD], capture_output=True, text=True, timeout=PATIENCE)
+    assert unread.returncode == 1 and str(key_file) in unread.stderr
+    key_file.chmod(0o600)
+    daemon.start()
+    assert works(agent) and key_file.read_text().startswith("1:")
 
     key_file.unlink()
     daemon.restart()
@@ -117,6 +127,28 @@ def test_passes_have_a_limit_of_their_own(member):
         for key in keys[60:100]:
             ask(member, remove_token=key.id)
         assert [code_of(client.answers) for client in clients] == ["ok", "unauthenticated"] * 20
+
+
+def test_many_sandboxes_do_not_multiply_that_limit(member, neighbour):
+    with Client(member) as client:
+        def give(box, key):
+            return code_of(client.call, token=key.secret, sandbox=box.id, **{"pass": {}})
+        keys = [client.call(add_token={}).token for _ in range(250)]
+        for _ in range(40):
+            box = Box(member)
+            assert {give(box, key) for key in keys} == {"ok"}
+            box.call(expire={})  # It then counts towards no quota, and keeps its passes.
+        late = Box(member)
+        assert give(late, keys[0]) == "limit_reached" and passes(Box(neighbour))
+        client.call(remove_token=keys[1].id)
+        assert give(late, keys[0]) == "ok"
+
+
+def test_the_call_that_sets_an_exposure_is_recorded_with_it(member):
+    box = Box(member)
+    for exposure in ("UNSET", "PUBLIC", "PRIVATE"):
+        passes(box, exposure="EXPOSURE_" + exposure)
+    assert [record.reason for record in box.records(operation="pass")] == ["", "", "public", ""]
 
 
 @pytest.mark.parametrize("named", [False, True])
