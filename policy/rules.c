@@ -12,6 +12,11 @@ static const char *const reserved[] = {
 	"/proc", "/run", "/sbin", "/sys", "/usr",   SKILLS_DIR, "/var/tmp",
 };
 
+bool rule_is_id(const char *text)
+{
+	return strlen(text) == ID_LENGTH && !text[strspn(text, "0123456789abcdef")];
+}
+
 bool rule_name_ok(const char *name)
 {
 	size_t length = strspn(name, WORD ".-");

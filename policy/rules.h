@@ -33,6 +33,7 @@
 
 /* The name of a spec, environment, template, tenant, folder or skill. */
 bool rule_name_ok(const char *name);
+bool rule_is_id(const char *text);
 
 /* The name of an environment variable. */
 bool rule_variable_ok(const char *name);

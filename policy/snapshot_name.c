@@ -1,10 +1,5 @@
 #include "policy/snapshot_name.h"
 
-bool snapshot_is_id(const char *text)
-{
-	return strlen(text) == ID_LENGTH && !text[strspn(text, "0123456789abcdef")];
-}
-
 bool snapshot_name_parse(const char *text, const char *tenant, char ret[SNAPSHOT_NAME_SIZE])
 {
 	char *tag;

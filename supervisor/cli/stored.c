@@ -52,7 +52,7 @@ static int ask(struct sandbox *launcher, Request__OperationCase operation, Store
 	if (sandbox_ask_stored(launcher, arguments_value(arguments, OPTION_TENANT, ""), operation,
 			       kind, id, err) == 0)
 		return 0;
-	if (kind == SNAPSHOT && err->code == ERR_NOT_FOUND && *id && !snapshot_is_id(id))
+	if (kind == SNAPSHOT && err->code == ERR_NOT_FOUND && *id && !rule_is_id(id))
 		error_set(err, err->code, "%s. Their names are known only while cubbyd runs",
 			  err->message);
 	return -1;
@@ -81,7 +81,7 @@ static bool daemon_is_there(void)
 
 static bool needs_daemon(StoredKind kind, const char *id)
 {
-	return remote_token() || (kind == SNAPSHOT && !snapshot_is_id(id) && daemon_is_there());
+	return remote_token() || (kind == SNAPSHOT && !rule_is_id(id) && daemon_is_there());
 }
 
 static int list(StoredKind kind, const struct arguments *arguments, struct error *err)

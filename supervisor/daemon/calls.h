@@ -70,6 +70,9 @@ int dispatch_choose_tenant(struct call *call, struct error *err) must_check;
 /* The same, for a call on a sandbox, which must still be the caller's. */
 int dispatch_check_right(struct call *call, struct error *err) must_check;
 
+/* In dispatch.c. Fails, for a call whose sandbox is not found. */
+int dispatch_no_sandbox(const Call *request, struct error *err);
+
 /* In dispatch.c. Whether it is UTF-8, has no control character, and is short enough. */
 bool dispatch_text_ok(const char *text, size_t max_size);
 

@@ -371,8 +371,7 @@ static int check(const CreateCall *wanted, struct error *err)
 {
 	const char *name = wanted->shared;
 
-	if (*name && (!rule_name_ok(name) ||
-		      (strlen(name) == ID_LENGTH && !name[strspn(name, "0123456789abcdef")])))
+	if (*name && (!rule_name_ok(name) || rule_is_id(name)))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a shared instance's name is " NAME_RULE ", and unlike an id");
 	if (!!wanted->import + !!*wanted->url + !!*wanted->snapshot > 1)

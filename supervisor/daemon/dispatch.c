@@ -175,7 +175,7 @@ bool dispatch_text_ok(const char *text, size_t max_size)
 	return length > 0 && strlen(text) <= max_size;
 }
 
-static int no_sandbox(const Call *request, struct error *err)
+int dispatch_no_sandbox(const Call *request, struct error *err)
 {
 	return fail(err, ERR_NOT_FOUND, "there is no sandbox \"%.80s\"; `cubby ls` lists yours",
 		    request->sandbox);
@@ -189,7 +189,7 @@ static int identify(struct call *call, struct received *received, struct error *
 	const bool by_token = client->adopted || *request->token || request->signature;
 
 	if ((by_token && tokens_enter(call, err) < 0) || dispatch_choose_tenant(call, err) < 0)
-		return passes_outlived(request) ? no_sandbox(request, err) : -1;
+		return passes_outlived(request) ? dispatch_no_sandbox(request, err) : -1;
 	return call->token ? client_bill(client, received, call->token->account, err) : 0;
 }
 
@@ -289,7 +289,7 @@ static int run(const struct route *route, struct call *call, struct error *err)
 		struct instance *instance = registry_find(call, request->sandbox);
 
 		if (!instance)
-			return no_sandbox(request, err);
+			return dispatch_no_sandbox(request, err);
 		instance_enter(instance, call, route->flags & USES);
 		if (check_user(call, err) < 0 || jobs_resolve_pid(call, err) < 0)
 			return -1;

@@ -57,7 +57,7 @@ int jobs_variables(const struct instance *instance, char *const *given, size_t c
 	return build_variables(instance, given, count, NULL, ret, err);
 }
 
-static bool has_terminal(const Exec *exec)
+bool jobs_has_terminal(const Exec *exec)
 {
 	return exec->input == EXEC__STREAM__TERMINAL || exec->output == EXEC__STREAM__TERMINAL ||
 	       exec->error == EXEC__STREAM__TERMINAL;
@@ -68,7 +68,7 @@ static int choose_variables(const struct call *call, struct variables *ret, stru
 {
 	const Exec *exec = call->request->exec;
 
-	if (has_terminal(exec) && exec->n_variables > 0 &&
+	if (jobs_has_terminal(exec) && exec->n_variables > 0 &&
 	    strncmp(exec->variables[0], "TERM=", strlen("TERM=")) == 0)
 		return build_variables(call->instance, exec->variables + 1, exec->n_variables - 1,
 				       exec->variables[0] + strlen("TERM="), ret, err);
@@ -92,7 +92,7 @@ struct job *jobs_draft(struct instance *instance, const Exec *exec, const AuditR
 	command.app = app;
 	if (strlen(exec->directory) < PATH_MAX)
 		command.directory = exec->directory;
-	command.terminal = has_terminal(exec);
+	command.terminal = jobs_has_terminal(exec);
 	command.takes_input =
 		exec->background && (exec->open_input || exec->input == EXEC__STREAM__TERMINAL);
 	stored.command = &command;

@@ -9,6 +9,7 @@
 #include <event2/buffer.h>
 
 #define MAX_INIT_EVENT (64 * KIB)
+#define JOB_EXIT_TIMEOUT 124
 #define INPUT_PIECE (32 * KIB) /* The kernel takes this much whole or not at all. */
 
 /* The link by which `input` calls reach a command. */
@@ -70,14 +71,7 @@ struct job *jobs_find(const struct instance *instance, uint64_t id);
 /* Part of a transaction. */
 void jobs_store(const struct job *job);
 
-/*
- * Deals with what the lane has to say, or with its silence if `readable` is false. Returns an event
- * for the caller to pass on, or NULL. Once the command has ended, job->command->exit is set.
- */
-InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds) must_check;
-
-/* Starts the wait for the lane's next word afresh. */
-void jobs_expect(struct job *job);
+void jobs_set_exit(struct job *job, const Exit *told);
 
 /* Leaves it to a fiber of its own, which stores its end just after the client has been told. */
 void jobs_finish(struct job *job);
@@ -94,9 +88,25 @@ void jobs_await_all(struct instance *instance);
 int jobs_load(struct instance *instance, struct error *err) must_check;
 void jobs_adopt(struct instance *instance);
 
+/* hearing.c */
+
+/*
+ * Deals with what the lane has to say, or with its silence if `readable` is false. Returns an event
+ * for the caller to pass on, or NULL. Once the command has ended, job->command->exit is set.
+ */
+InitEvent *jobs_hear(struct job *job, bool readable, struct frame_fds *ret_fds) must_check;
+
+/* Starts the wait for the lane's next word afresh. */
+void jobs_expect(struct job *job);
+
+/* Ends it with no word of how. */
+void jobs_lose(struct job *job);
+
 /* exec.c */
 
 int jobs_check_variables(char *const *given, size_t count, struct error *err) must_check;
+
+bool jobs_has_terminal(const Exec *exec);
 
 /* The sandbox's variables, and then these. */
 int jobs_variables(const struct instance *instance, char *const *given, size_t count,

@@ -12,10 +12,10 @@ int names_resolve(const char *tenant, const char *text, char ret[ID_LENGTH + 1],
 	if (!snapshot_name_parse(text, tenant, name))
 		return fail(err, ERR_NOT_FOUND,
 			    "there is no such snapshot; `cubby snapshot ls` lists yours");
-	if (!snapshot_is_id(name))
+	if (!rule_is_id(name))
 		rows = store_query("SELECT id FROM snapshot_names WHERE tenant = ? AND name = ?",
 				   SQL_VALUES(SQL_TEXT(tenant), SQL_TEXT(name)));
-	if (!snapshot_is_id(name) && !store_next(rows))
+	if (!rule_is_id(name) && !store_next(rows))
 		return fail(err, ERR_NOT_FOUND,
 			    "there is no snapshot \"%s\"; `cubby snapshot ls` lists yours", name);
 	(void)snprintf(ret, ID_LENGTH + 1, "%.*s", ID_LENGTH, rows ? store_text(rows, 0) : name);

@@ -87,8 +87,8 @@ int call_snapshot(struct call *call, struct error *err)
 	const char *wanted = call->request->snapshot->name;
 	char name[SNAPSHOT_NAME_SIZE];
 
-	if (*wanted && (!snapshot_name_parse(wanted, call->instance->view->tenant, name) ||
-			snapshot_is_id(name)))
+	if (*wanted &&
+	    (!snapshot_name_parse(wanted, call->instance->view->tenant, name) || rule_is_id(name)))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a snapshot's name is unlike an id, and is " SNAPSHOT_NAME_RULE
 			    ". Only \"%s/\" may come before it",

@@ -7,6 +7,7 @@
 
 #include "supervisor/daemon/approvals.h"
 #include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/life_rules.h"
 #include "supervisor/daemon/lines.h"
 
@@ -214,12 +215,9 @@ static const FilesRuling *consult_worker(struct call *call, const struct use *us
 /* A terminal is input too, whichever stream it is: a pager takes commands from it. */
 static void leave_without_input(Exec *exec)
 {
-	const bool had_terminal = exec->input == EXEC__STREAM__TERMINAL ||
-				  exec->output == EXEC__STREAM__TERMINAL ||
-				  exec->error == EXEC__STREAM__TERMINAL;
-
 	/* It only named the terminal, and would now clash with a TERM that the template fixes. */
-	if (had_terminal && exec->n_variables > 0 && starts_with(exec->variables[0], "TERM=")) {
+	if (jobs_has_terminal(exec) && exec->n_variables > 0 &&
+	    starts_with(exec->variables[0], "TERM=")) {
 		free(exec->variables[0]);
 		memmove(exec->variables, exec->variables + 1, --exec->n_variables * sizeof(char *));
 	}

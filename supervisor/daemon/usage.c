@@ -276,8 +276,7 @@ int call_usage(struct call *call, struct error *err)
 	if (!*sandbox)
 		return fail(err, ERR_INVALID_ARGUMENT, "a history is one sandbox's; name it");
 	if (!(instance = registry_find(call, sandbox)))
-		return fail(err, ERR_NOT_FOUND,
-			    "there is no sandbox \"%.80s\"; `cubby ls` lists yours", sandbox);
+		return dispatch_no_sandbox(call->request, err);
 	instance_enter(instance, call, false);
 	return samples_answer(call, err);
 }

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from box import Box, code_of, create
+from box import Box, code_of, create as create_by_cli
 from daemon import Client, records
 from harness import eventually, output
 from test_approvals import allowed, await_question, decide, held, ruled, tools  # noqa: F401
@@ -243,7 +243,7 @@ def test_a_create_can_start_it_and_its_app(daemon, limits, member, storage, warm
 def test_a_copy_without_its_models_lent_folder_is_not_exact(daemon, tools, member):  # noqa: F811
     tools('{tool: exec, match: {command: "sh bin/job"}, action: allow}, {tool: exec, action: deny}')
     member.write({"bin/job": "true"})
-    model = create(member, "-e", "SECRET=s", "--mount", "bin:/workspace/bin")
+    model = create_by_cli(member, "-e", "SECRET=s", "--mount", "bin:/workspace/bin")
     assert code_of(model.put, "bin/job", b"echo $SECRET") != "ok"
     assert code_of(Box, member, like=model.id) == "denied"
 
