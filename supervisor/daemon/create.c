@@ -139,15 +139,16 @@ static int establish(struct call *call, struct instance *instance, struct error 
 
 	if (importing && import_workspace(call, err) < 0)
 		return -1;
-	/* Before the hold, after which it would wait for the keeper's flush. */
-	if (call->request->create->start && states_start(instance, err) < 0)
-		return -1;
 	/* The keeper starts the next worker only once its record is flushed. */
 	lines_close(instance);
 	if (call_check_client(call, err) < 0 ||
 	    (!instance->pooled && instance_save(instance, err) < 0) ||
-	    registry_add(instance, err) < 0 ||
-	    (!instance->held && hold(instance, call->grants->tenant, false, err) < 0))
+	    registry_add(instance, err) < 0)
+		return -1;
+	/* Before the hold, after which it would wait for the keeper's flush. */
+	if (call->request->create->start && states_start(instance, err) < 0)
+		return -1;
+	if (!instance->held && hold(instance, call->grants->tenant, false, err) < 0)
 		return -1;
 	instance->used_at = instance->measured_at = deadline_in(0);
 	instance->stored->acknowledged = true;

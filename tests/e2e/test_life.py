@@ -1,5 +1,6 @@
 """Labels, a sandbox's time and its ending, and sandboxes that are like another."""
 
+import signal
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from box import Box, code_of, create as create_by_cli
 from daemon import Client, records
 from harness import eventually, output
 from test_approvals import allowed, await_question, decide, held, ruled, tools  # noqa: F401
+from test_migration import open_database
 
 MINUTE, HOUR = 60_000, 3_600_000
 EXPIRE, PAUSE, DOZE, HALT = 1, 2, 3, 4
@@ -256,3 +258,15 @@ def test_an_approved_create_with_a_network_cites_its_rule(daemon, tools, member)
         decide(client.approval.id)
         box = Box(member, existing=client.answers()[-1].sandbox.id)
     assert box.records(operation="create")[0].reason == "tool rule 1"
+
+
+def test_a_create_that_starts_it_leaves_nothing_if_its_client_goes(daemon, limits, member):
+    limits(MEMORY)
+    with Client(member) as client:
+        daemon.process.send_signal(signal.SIGSTOP)
+        client.send(create={"start": True, "variables": ["SECRET=s"]})
+    daemon.process.send_signal(signal.SIGCONT)
+    assert eventually(lambda: records(operation="create", outcome="unavailable"))
+    daemon.kill(signal.SIGTERM)
+    with open_database() as database:
+        assert database.execute("SELECT count(*) FROM sandboxes").fetchone() == (0,)
