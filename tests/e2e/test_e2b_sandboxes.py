@@ -3,7 +3,10 @@
 import contextlib
 import datetime
 import json
+import socket
+import time
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -207,3 +210,30 @@ def test_a_refused_pause_or_resume_leaves_the_timeout_as_it_was(gateway, base, m
     assert control("POST", path + "/pause").status == 204
     refused(control("POST", path + "/connect", {"memory": False}), 403, 403, "kill_command")
     assert span(control, remote) == 24 * 3600 and info(control, remote)["state"] == "paused"
+
+
+def test_no_hang_up_or_race_parts_a_pause_from_its_timeout(gateway, base, member):
+    base("lifetime: 5m")
+    control = Control(gateway, gateway.token(member))
+    remote = control.create()
+    path = f"/sandboxes/{remote.id}/"
+
+    def hang_up(action, delay_s):
+        with contextlib.closing(gateway.connection()) as connection:
+            connection.request("POST", path + action, "{}", {"X-API-Key": control.key})
+            time.sleep(delay_s)
+            connection.sock.shutdown(socket.SHUT_WR)
+            while connection.sock.recv(4096):
+                pass
+
+    def check():
+        assert (span(control, remote) > 3600) == (info(control, remote)["state"] == "paused")
+
+    for step in range(40):
+        for action, statuses in (("pause", {204, 409}), ("connect", {200, 201})):
+            hang_up(action, step * 50e-6)
+            check()
+            with ThreadPoolExecutor() as pool:
+                assert set(pool.map(lambda _: control("POST", path + action, {}).status,
+                                    range(3))) <= statuses
+            check()

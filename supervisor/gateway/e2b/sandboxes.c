@@ -44,6 +44,22 @@ static int inspect(struct e2b_request *request, struct standing *ret, struct err
 	return 0;
 }
 
+/* Pausing and resuming take several calls, and half of them would leave the wrong timeout. */
+static void outlast_client(struct e2b_request *request)
+{
+	request->api.backend.cancel.fd = -1;
+}
+
+/* As api_ask(), but even then no approver is waited for once the client has gone. */
+static int ask(struct api_request *api, struct error *err)
+{
+	if (api_start(api, NULL, err) < 0 || api_next(api, err) < 0)
+		return -1;
+	if (api->dialogue.answer->approval)
+		api->dialogue.cancel = api->exchange->backend.cancel;
+	return api_finish(api, err);
+}
+
 /* For an operation that takes Nothing: all are in one place. */
 static int change(struct e2b_request *request, Call__OperationCase operation, struct error *err)
 {
@@ -51,14 +67,14 @@ static int change(struct e2b_request *request, Call__OperationCase operation, st
 
 	E2B_CALL(request, STOP, stop, &nothing);
 	request->api.call.operation_case = operation;
-	return api_ask(&request->api, err);
+	return ask(&request->api, err);
 }
 
 static int extend(struct e2b_request *request, ExtendCall wanted, struct error *err)
 {
 	wanted.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&extend_call__descriptor);
 	E2B_CALL(request, EXTEND, extend, &wanted);
-	return api_ask(&request->api, err);
+	return ask(&request->api, err);
 }
 
 /* Replies */
@@ -214,6 +230,7 @@ static int serve_pause(struct e2b_request *request, struct error *err)
 		return -1;
 	if (standing.paused)
 		return refuse_paused(request, err);
+	outlast_client(request);
 	if (lift_timeout(request, &standing, err) < 0)
 		return -1;
 	if ((!body->keeping_case || body->memory ||
@@ -269,6 +286,7 @@ static int serve_connect(struct e2b_request *request, struct error *err)
 	const E2bConnect *body = request->body;
 	struct standing standing;
 
+	outlast_client(request);
 	if (e2b_check_timeout(body->timed_case, body->timeout, err) < 0 ||
 	    inspect(request, &standing, err) < 0 ||
 	    renew_timeout(request, &standing, body->timeout ?: USUAL_TIMEOUT_S, err) < 0 ||
