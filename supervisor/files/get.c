@@ -86,7 +86,7 @@ int file_get(struct job *job, const FileGet *request, struct error *err)
 	auto_close int fd = -1;
 	uint64_t size;
 
-	if (place_find_readable(job, request->path, S_IFREG, &place, err) < 0 ||
+	if (place_find_readable(job, request->path, request->follow, S_IFREG, &place, err) < 0 ||
 	    (get.fd = fd = place_open_file(&place, O_RDONLY, err)) < 0)
 		return -1;
 	size = (uint64_t)place.status.st_size;

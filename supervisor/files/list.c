@@ -8,7 +8,7 @@ int file_stat(struct job *job, const char *path, struct error *err)
 {
 	auto_place struct place place = NO_PLACE;
 
-	if (place_find_readable(job, path, 0, &place, err) < 0)
+	if (place_find_readable(job, path, false, 0, &place, err) < 0)
 		return -1;
 	return answer_with_place(job, &place, err);
 }
@@ -38,7 +38,7 @@ int file_list(struct job *job, const FileList *request, struct error *err)
 	if (request->depth > CALL_MAX_LIST_DEPTH)
 		return fail(err, ERR_INVALID_ARGUMENT, "a list goes at most %d levels deep",
 			    CALL_MAX_LIST_DEPTH);
-	if (place_find_folder(job, request->path, request->follow, &place, err) < 0 ||
+	if (place_find_readable(job, request->path, request->follow, S_IFDIR, &place, err) < 0 ||
 	    walker_run(&walker, &place, err) < 0 ||
 	    (answers.n_entries > 0 && answers_send(&answers, err) < 0))
 		return -1;

@@ -57,7 +57,8 @@ static int choose_root(struct trail *trail, struct error *err)
 	const char *asked = place->asked[0] ? place->asked : ".";
 
 	if (!root)
-		return fail(err, ERR_INVALID_PATH, QUOTED " leads out of the workspace", asked);
+		return fail(err, ERR_INVALID_PATH,
+			    QUOTED " leads out of the workspace; use a command", asked);
 	if (root->fd < 0)
 		return fail(err, ERR_INVALID_PATH,
 			    QUOTED " lies on a mount that the file channel does not reach; use a "
@@ -152,7 +153,7 @@ static int follow_links(struct trail *trail, struct error *err)
 	const size_t length = strlen(place->full);
 
 	trail->next = memcpy(trail->rest, place->full, length + 1);
-	if (trail->purpose == PLACE_FOR_FOLDER && length + 1 < sizeof trail->rest)
+	if (trail->purpose == PLACE_FOR_TARGET && length + 1 < sizeof trail->rest)
 		(void)stpcpy(trail->rest + length, "/"); /* So that no part is the last. */
 	place->full[0] = '\0';
 	for (unsigned steps = 0; trail->next; steps++)
@@ -204,7 +205,7 @@ int place_find(const struct job *job, const char *path, enum place_purpose purpo
 		return -1;
 	result = open_place(place);
 	if (result < 0 ? errno == ELOOP
-		       : purpose == PLACE_FOR_FOLDER && S_ISLNK(place->status.st_mode)) {
+		       : purpose == PLACE_FOR_TARGET && S_ISLNK(place->status.st_mode)) {
 		place_done(place);
 		if (follow_links(&trail, err) < 0)
 			return -1;
@@ -280,22 +281,13 @@ int place_expect(const struct place *place, mode_t type, struct error *err)
 				       : "a special file");
 }
 
-int place_find_readable(const struct job *job, const char *path, mode_t type, struct place *place,
-			struct error *err)
+int place_find_readable(const struct job *job, const char *path, bool follow, mode_t type,
+			struct place *place, struct error *err)
 {
-	if (place_find(job, path, PLACE_FOR_CALL, place, err) < 0 ||
+	if (place_find(job, path, follow ? PLACE_FOR_TARGET : PLACE_FOR_CALL, place, err) < 0 ||
 	    place_permit(job, place, MAY_READ, 0, err) < 0)
 		return -1;
 	return place_expect(place, type, err);
-}
-
-int place_find_folder(const struct job *job, const char *path, bool follow, struct place *place,
-		      struct error *err)
-{
-	if (place_find(job, path, follow ? PLACE_FOR_FOLDER : PLACE_FOR_CALL, place, err) < 0 ||
-	    place_permit(job, place, MAY_READ, 0, err) < 0)
-		return -1;
-	return place_expect(place, S_IFDIR, err);
 }
 
 /* Without /proc a pinned file cannot be opened again, so only the new descriptor is believed. */

@@ -15,7 +15,7 @@ enum place_purpose {
 	PLACE_FOR_CALL,
 	PLACE_FOR_MOVE_TARGET,
 	PLACE_FOR_ARCHIVE,
-	PLACE_FOR_FOLDER,  /* A call that follows a link at the path's end too. */
+	PLACE_FOR_TARGET,  /* A call that follows a link at the path's end too. */
 	PLACE_FOR_WATCHED, /* A folder that a watch has come upon, and that no request named. */
 };
 
@@ -56,13 +56,9 @@ int place_permit_path(const struct job *job, const struct root *root, const char
 /* Fails unless it exists, as S_IFREG or S_IFDIR, or with 0 as anything. */
 int place_expect(const struct place *place, mode_t type, struct error *err) must_check;
 
-/* Finds it for a call, if it may be read, and then expects that type. */
-int place_find_readable(const struct job *job, const char *path, mode_t type, struct place *place,
-			struct error *err) must_check;
-
-/* The same for a folder. With `follow`, the path may end in a link to it. */
-int place_find_folder(const struct job *job, const char *path, bool follow, struct place *place,
-		      struct error *err) must_check;
+/* Finds it for a call, if it may be read, and expects that type. It may `follow` a last link. */
+int place_find_readable(const struct job *job, const char *path, bool follow, mode_t type,
+			struct place *place, struct error *err) must_check;
 
 /* Opens it as a regular file, and brings its status up to date. Returns the descriptor. */
 int place_open_file(struct place *place, int flags, struct error *err) must_check;

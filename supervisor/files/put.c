@@ -44,7 +44,9 @@ static int permit(const struct put *put, const struct place *place, uint64_t siz
 
 static int find(const struct put *put, struct place *place, uint64_t size, struct error *err)
 {
-	if (place_find(put->job, put->request->path, PLACE_FOR_CALL, place, err) < 0 ||
+	const enum place_purpose purpose = put->request->follow ? PLACE_FOR_TARGET : PLACE_FOR_CALL;
+
+	if (place_find(put->job, put->request->path, purpose, place, err) < 0 ||
 	    permit(put, place, size, err) < 0)
 		return -1;
 	if (place->fd >= 0)

@@ -101,13 +101,12 @@ static const char *path_to_read(const FilesRequest *request)
 
 static int judge_reading(const struct job *job, const FilesRequest *request, struct error *err)
 {
-	const char *path = path_to_read(request);
+	const bool follow = request->operation_case == OP(GET)	  ? request->get->follow
+			    : request->operation_case == OP(LIST) ? request->list->follow
+								  : request->watch->follow;
 	auto_place struct place place = NO_PLACE;
 
-	if ((request->operation_case == OP(LIST) && request->list->follow) ||
-	    (request->operation_case == OP(WATCH) && request->watch->follow))
-		return place_find_folder(job, path, true, &place, err);
-	return place_find_readable(job, path, 0, &place, err);
+	return place_find_readable(job, path_to_read(request), follow, 0, &place, err);
 }
 
 static int call(const struct files_service *service, struct job *job, const FilesRequest *request,

@@ -332,7 +332,7 @@ int file_watch(struct job *job, const FileWatch *request, struct error *err)
 	};
 	auto_place struct place top = NO_PLACE;
 
-	if (place_find_folder(job, request->path, request->follow, &top, err) < 0)
+	if (place_find_readable(job, request->path, request->follow, S_IFDIR, &top, err) < 0)
 		return -1;
 	if (unshare(CLONE_FS) < 0)
 		return fail(err, ERR_INTERNAL, "cannot start a watch: %m");

@@ -104,8 +104,8 @@ class Box:
     def put(self, path, data=b"", **options):
         return self.call(put={"path": path, "data": data, **options})
 
-    def get(self, path):
-        return b"".join(answer.data for answer in self.answers(get={"path": path}))
+    def get(self, path, **options):
+        return b"".join(answer.data for answer in self.answers(get={"path": path, **options}))
 
     def export(self):
         packed = b"".join(answer.data for answer in self.answers(export={}))

@@ -76,6 +76,28 @@ def test_a_link_to_a_folder_is_followed_when_asked_and_judged_where_it_lands(mak
         assert client.receive().entries[0].path == "asked/f"
 
 
+def test_a_link_to_a_file_is_followed_when_asked_and_judged_where_it_lands(make):
+    box = make("", """file_rules: [{path: secret, allow: []}],
+        tools: [{tool: '*', match: {path: asked}, action: ask},
+                {tool: '*', match: {path: barred}, action: deny}]""")
+    box.sh("""mkdir d; echo old | tee f secret asked barred; ln -s f one; ln -s /workspace/one two
+        ln -s secret shut; ln -s asked ask; ln -s barred bar; ln -s /etc/passwd out
+        ln -s loop loop; ln -s d folder; ln -s d/new dangling""")
+    assert code_of(box.get, "one") == code_of(box.put, "one") == "invalid_path"
+    for link, target in (("two", "f"), ("dangling", "d/new")):
+        box.put(link, b"new", follow=True)
+        assert box.get(link, follow=True) == box.get(target) == b"new"
+    for path, code in dict(shut="denied", bar="denied", out="invalid_path", loop="invalid_path",
+                           folder="invalid_path").items():
+        assert code_of(box.get, path, follow=True) == code
+        assert code_of(box.put, path, follow=True) == code
+    for call in ("get",):
+        with held(box, **{call: {"path": "ask", "follow": True}}) as client:
+            decide(client.approval.id)
+            assert client.answers()[-1].entry.path == "asked"
+    assert box.sh("test -L two -a -L one; cat secret barred") == "old\nold\n"
+
+
 def test_a_put_into_a_lent_folder_is_filled(limits, daemon, member):
     limits()
     member.write({"lent/old": ""})

@@ -35,6 +35,7 @@ static int serve_read(struct e2b_request *request, struct error *err)
 	FileGet get = FILE_GET__INIT;
 
 	get.path = (char *)home_resolve(exchange_parameter(request->api.exchange, "path") ?: "");
+	get.follow = true;
 	return api_get(&request->api, get, require_running, err) < 0 ? prefer_state(request, err)
 								     : 0;
 }

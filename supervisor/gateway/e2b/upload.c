@@ -73,6 +73,7 @@ static int put_file(struct upload *upload, const char *path, struct api_source s
 	const Answer *answer;
 
 	put.path = (char *)home_resolve(path);
+	put.follow = true;
 	put.attributes = upload->metadata;
 	put.n_attributes = upload->n_metadata;
 	api->call.describe = true;

@@ -117,7 +117,10 @@ test("entries", async () => {
   const folder = await files.getInfo("info/dir");
   assert.ok(folder.mode === 0o750 && folder.size > 0);
   assert.deepEqual(await paths("info/folder"), ["info/dir/up"]);
-  await assert.rejects(files.read("info/dir/up"), invalid("symbolic link"));
+  await files.write("info/dir/up", "through");
+  assert.deepEqual([await files.read("info/dir/up"), await files.read("info/file")],
+    ["through", "through"]);
+  await assert.rejects(files.read("info/dangling"), invalid("out of the workspace; use a command"));
   await assert.rejects(files.getInfo("info/none"), missing);
   for (const [path, exists] of Object.entries({ file: true, fifo: true, dangling: true,
     none: false, "file/under": false })) {
