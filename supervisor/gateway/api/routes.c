@@ -53,8 +53,8 @@ const struct api_route api_routes[] = {
 	  .flags = API_OPEN, .status = 200, .serve = api_serve_openapi },
 
 	{ "POST", "/v1/sandboxes", "createSandbox", "Create a sandbox", OP(CREATE),
-	  CREATION "  shared life like start", "sandbox", API_ARCHIVE | API_QUERY | API_IDEMPOTENT, 201,
-	  .serve = api_serve_create },
+	  CREATION " shared life like start", "sandbox",
+	  API_ARCHIVE | API_QUERY | API_IDEMPOTENT, 201, .serve = api_serve_create },
 	{ "GET", "/v1/sandboxes", "listSandboxes", "List sandboxes, oldest first", OP(LIST),
 	  NULL, "sandboxes", API_PAGED },
 	{ "GET", SANDBOX, "getSandbox", "Show a sandbox", OP(INSPECT), NULL, "sandbox" },
