@@ -99,7 +99,7 @@ static int check_against_spec(struct job *job, struct error *err)
 	if (info->workspace_covered && (job->source || job->destination))
 		return refuse_covered(info->environment, err);
 	if (variables_build(&job->variables, info, given->list, given->count,
-			    job->terminal.fd >= 0 ? getenv("TERM") : NULL, err) < 0)
+			    job->terminal.fd >= 0 ? getenv("TERM") : NULL, NULL, err) < 0)
 		return -1;
 	job->exec.variables = job->variables.list;
 	job->exec.n_variables = job->variables.count;

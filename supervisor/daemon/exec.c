@@ -48,7 +48,8 @@ static int build_variables(const struct instance *instance, char *const *given, 
 	info.template_ = stored->template_;
 	info.image_variables = stored->image_variables;
 	info.n_image_variables = stored->n_image_variables;
-	return variables_build(ret, &info, all, stored->n_variables + count, terminal, err);
+	return variables_build(ret, &info, all, stored->n_variables + count, terminal,
+			       instance->view->exposure ? instance->view->id : NULL, err);
 }
 
 int jobs_variables(const struct instance *instance, char *const *given, size_t count,

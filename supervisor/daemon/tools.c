@@ -185,6 +185,7 @@ static int send_trial(const Call *call, const struct use *use, struct line *line
 	} else if (use->files == FILES_REQUEST__OPERATION_PUT) {
 		put.path = call->put->path;
 		put.append = call->put->append;
+		put.follow = call->put->follow;
 		put.replaces_sha256 = call->put->replaces_sha256;
 		put.size = MAX(call->put->size, call->put->data.len);
 		request.put = &put;

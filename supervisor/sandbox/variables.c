@@ -59,7 +59,7 @@ static int set_given(struct variables *variables, const SandboxInfo *info, const
 }
 
 int variables_build(struct variables *ret, const SandboxInfo *info, char *const *given,
-		    size_t n_given, const char *terminal, struct error *err)
+		    size_t n_given, const char *terminal, const char *e2b_id, struct error *err)
 {
 	const Environment *environment = info->environment;
 	const char *const defaults[] = { "PATH=" SYSTEM_PATH, "LANG=C.UTF-8" };
@@ -69,6 +69,9 @@ int variables_build(struct variables *ret, const SandboxInfo *info, char *const 
 		{ "LOGNAME", environment->user },
 		{ "CUBBY_WORKSPACE", environment->workdir },
 		{ "TERM", terminal },
+		{ "E2B_SANDBOX", e2b_id ? "true" : NULL },
+		{ "E2B_SANDBOX_ID", e2b_id },
+		{ "E2B_TEMPLATE_ID", e2b_id ? info->template_->name : NULL },
 	};
 
 	ret->count = 0;

@@ -91,7 +91,7 @@ def test_a_link_to_a_file_is_followed_when_asked_and_judged_where_it_lands(make)
                            folder="invalid_path").items():
         assert code_of(box.get, path, follow=True) == code
         assert code_of(box.put, path, follow=True) == code
-    for call in ("get",):
+    for call in ("get", "put"):
         with held(box, **{call: {"path": "ask", "follow": True}}) as client:
             decide(client.approval.id)
             assert client.answers()[-1].entry.path == "asked"

@@ -91,6 +91,15 @@ test("envs are the command's alone", async () => {
   }
 });
 
+test("a command is told where it runs", async (t) => {
+  const [fork] = await (await create(t)).fork();
+  t.after(() => fork.kill());
+  for (const one of [sandbox, fork]) {
+    assert.equal(await sh(one, "echo $E2B_SANDBOX $E2B_SANDBOX_ID $E2B_TEMPLATE_ID"),
+      `true ${one.sandboxId} base\n`);
+  }
+});
+
 test("user", async () => {
   assert.equal((await commands.run("id -un", { user: "user" })).stdout, "user\n");
   await assert.rejects(commands.run("true", { user: "root" }),
