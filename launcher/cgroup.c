@@ -330,7 +330,8 @@ void cgroup_measure(const struct cgroups *cgroups, const Record *record, Usage *
 	usage->memory = read_count(memory, v2 ? "memory.current" : "memory.usage_in_bytes", "");
 	usage->peak_memory =
 		read_count(memory, v2 ? "memory.peak" : "memory.max_usage_in_bytes", "");
-	usage->cache = read_count(memory, "memory.stat", v2 ? "\nfile " : "total_cache ");
+	if (record->create) /* It is slow to read, and nobody can ask a one-shot sandbox. */
+		usage->cache = read_count(memory, "memory.stat", v2 ? "\nfile " : "total_cache ");
 }
 
 /* Only an empty cgroup can be removed, so success also shows that the workload is dead. */
