@@ -3,7 +3,7 @@
 
 #include "supervisor/dialogue.h"
 
-/* On whose behalf. `tenant` and `agent` are for the calls that name none.  */
+/* On whose behalf. `tenant` and `agent` are for the calls that name none. */
 struct backend {
 	const char *token, *tenant, *agent;
 	struct pollfd cancel; /* The event that means that the client has gone. */

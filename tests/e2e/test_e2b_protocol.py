@@ -10,8 +10,9 @@ from mcp import finish, start_node
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_refusals_through_the_sdk(gateway, member, package):
-    run_suite(gateway, member, "refusals", package)
+@pytest.mark.parametrize("suite", ["refusals", "options"])
+def test_through_the_sdk(gateway, member, suite, package):
+    run_suite(gateway, member, suite, package)
 
 
 @pytest.fixture

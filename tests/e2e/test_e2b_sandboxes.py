@@ -223,8 +223,9 @@ def test_no_hang_up_or_race_parts_a_pause_from_its_timeout(gateway, base, member
             connection.request("POST", path + action, "{}", {"X-API-Key": control.key})
             time.sleep(delay_s)
             connection.sock.shutdown(socket.SHUT_WR)
-            while connection.sock.recv(4096):
-                pass
+            with contextlib.suppress(ConnectionResetError):
+                while connection.sock.recv(4096):
+                    pass
 
     def check():
         assert (span(control, remote) > 3600) == (info(control, remote)["state"] == "paused")
@@ -237,3 +238,9 @@ def test_no_hang_up_or_race_parts_a_pause_from_its_timeout(gateway, base, member
                 assert set(pool.map(lambda _: control("POST", path + action, {}).status,
                                     range(3))) <= statuses
             check()
+        with ThreadPoolExecutor() as pool:
+            for _ in range(step % 4):
+                pool.submit(control, "POST", path + "timeout", {"timeout": 300})
+            assert control("POST", path + "pause", {}).status == 204
+        check()
+        control("POST", path + "connect", {}).json(201)

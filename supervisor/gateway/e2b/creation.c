@@ -138,10 +138,13 @@ static int create_from(struct api_request *api, CreateCall wanted, char *name, c
 	wanted.snapshot = name;
 	if (create(api, wanted, id, &second) == 0)
 		return 0;
-	if (may_be_template && second.code == ERR_NOT_FOUND && !lacks_template(&second))
+	if (second.code != ERR_NOT_FOUND || lacks_template(&second))
+		return *err = second, -1;
+	if (may_be_template)
 		return advise(err);
-	*err = second;
-	return -1;
+	return fail(err, ERR_NOT_FOUND,
+		    "\"%.200s\" is no snapshot of yours, and a template's name has no tag or team",
+		    name);
 }
 
 /* Only the first try settles who may reach its ports, and cubbyd's key does not cover that. */

@@ -3,7 +3,6 @@
 
 #include "proto/e2b_files.pb-c.h"
 #include "supervisor/gateway/e2b/e2b.h"
-#include "supervisor/home.h"
 
 #define E2B_FILESYSTEM "/filesystem.Filesystem/"
 #define E2B_ATTRIBUTE "user.e2b." /* And then a key of a file's metadata. */

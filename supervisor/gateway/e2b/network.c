@@ -208,8 +208,7 @@ static void add_rules(struct json_object *outer, const NetworkState *state,
 		 (struct texts[]){ { (char *[]){ ALL_TRAFFIC }, closed },
 				   TEXTS(rules, deny),
 				   TEXTS(rules, deny_cidrs) });
-	if (traffic != E2B_TRAFFIC_UNSAID)
-		add_flag(&object, "allowPublicTraffic", traffic == E2B_TRAFFIC_PUBLIC);
+	add_flag(&object, "allowPublicTraffic", traffic == E2B_TRAFFIC_PUBLIC);
 	json_end(&object);
 }
 

@@ -13,6 +13,7 @@ static const struct area {
 	{ "/sandboxes", "this call on a sandbox" },
 	{ "/v2/sandboxes", "this call on a sandbox" },
 	{ "/snapshots", "this call on a snapshot" },
+	{ "/templates/aliases", "looking up templates; `cubby template ls` lists them" },
 	{ "/templates", "building or tagging templates; the admin's policy defines them" },
 	{ "/v2/templates", "building templates; the admin's policy defines them" },
 	{ "/v3/templates", "building templates; the admin's policy defines them" },

@@ -11,6 +11,7 @@ test("a key that is not known", async () => {
 test("building a template", async () => {
   await assert.rejects(sdk.Template.build(sdk.Template().fromBaseImage(), "mine"),
     failure("BuildError", "building templates"));
+  await assert.rejects(sdk.Template.exists("base"), /looking up templates/);
 });
 
 test("volumes", async () => {

@@ -57,7 +57,7 @@ test("templates", async (t) => {
   assert.equal((await (await create(t, { template: "online" })).getInfo()).templateId, "online");
   await assert.rejects(Sandbox.create("nonesuch"),
     failure("SandboxError", "404", '"nonesuch"', "base", "docs/e2b.md"));
-  await assert.rejects(Sandbox.create("team/none:v1"), failure("SandboxError", "404"));
+  await assert.rejects(Sandbox.create("base:v1"), failure("SandboxError", "404", "no tag"));
 });
 
 test("options that are refused", async () => {
