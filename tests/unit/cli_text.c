@@ -74,9 +74,11 @@ static void every_kind_of_field_has_its_json(void **state)
 	command.argv = (char *[]){ "a\"\n", "\xff" };
 	command.n_argv = 2;
 	command.background = true;
-	check_json(&command, "{\"id\": \"18446744073709551615\", "
-			     "\"argv\": [\"a\\\"\\n\",\"\\ufffd\"], \"background\": true, "
-			     "\"agent\": \"\", \"started\": null, \"exit\": null, \"app\": false}");
+	check_json(&command,
+		   "{\"id\": \"18446744073709551615\", "
+		   "\"argv\": [\"a\\\"\\n\",\"\\ufffd\"], \"background\": true, "
+		   "\"agent\": \"\", \"started\": null, \"exit\": null, \"app\": false, "
+		   "\"pid\": 0, \"directory\": \"\", \"terminal\": false, \"takes_input\": false}");
 	entry.type = FILE_ENTRY__TYPE__LINK;
 	entry.size = 5 * GIB;
 	entry.modified_ns = -1000000;
@@ -88,7 +90,8 @@ static void every_kind_of_field_has_its_json(void **state)
 	rules.host_ports = (uint32_t[]){ 80, 443 };
 	rules.n_host_ports = 2;
 	check_json(&rules, "{\"allow\": [], \"deny\": [], \"allow_cidrs\": [], \"deny_cidrs\": [], "
-			   "\"host_ports\": [80,443]}");
+			   "\"host_ports\": [80,443], "
+			   "\"except_cidrs\": []}");
 }
 
 static void only_the_chosen_member_of_a_oneof_is_written(void **state)
@@ -98,8 +101,10 @@ static void only_the_chosen_member_of_a_oneof_is_written(void **state)
 	(void)state;
 	call.operation_case = CALL__OPERATION_STAT;
 	call.stat = "f";
-	check_json(&call, "{\"tenant\": \"\", \"sandbox\": \"\", \"agent\": \"\", "
-			  "\"descriptors\": false, \"token\": \"\", \"stat\": \"f\"}");
+	check_json(&call,
+		   "{\"tenant\": \"\", \"sandbox\": \"\", \"agent\": \"\", "
+		   "\"descriptors\": false, \"token\": \"\", "
+		   "\"signature\": null, \"user\": \"\", \"describe\": false, \"stat\": \"f\"}");
 }
 
 int main(void)
