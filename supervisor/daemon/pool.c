@@ -16,6 +16,7 @@ static struct instances pool = TAILQ_HEAD_INITIALIZER(pool);
 static struct survey *made_under;
 static struct waiters taken;
 static int64_t taken_at;
+static unsigned emptyings;
 
 static void discard(struct instance *instance)
 {
@@ -41,6 +42,7 @@ struct instance *pool_take(const struct survey *survey, const char *template)
 
 void pool_empty(const char *template)
 {
+	emptyings++;
 	for (struct instance *instance = TAILQ_FIRST(&pool), *next; instance; instance = next) {
 		next = TAILQ_NEXT(instance, link);
 		if (!template || streq(instance->view->template_, template))
@@ -60,6 +62,7 @@ static void discard_dead_and_old(void)
 static int add_one(const Template *template, struct error *err)
 {
 	auto_instance struct instance *instance = NULL;
+	const unsigned before = emptyings;
 	Create create = CREATE__INIT;
 
 	create.template_ = template->name;
@@ -68,6 +71,8 @@ static int add_one(const Template *template, struct error *err)
 	if (!instance || states_start(instance, err) < 0 || instance_save(instance, err) < 0)
 		return -1;
 	instance->pooled = true;
+	if (emptyings != before) /* It may be as stale as those. */
+		return 0;
 	lanes_prepare(instance);
 	TAILQ_INSERT_TAIL(&pool, instance, link);
 	(void)instance_keep(instance);
