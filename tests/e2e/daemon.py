@@ -1,5 +1,6 @@
 """Starting and killing cubbyd, and speaking to its socket as any protobuf client would."""
 
+import ctypes
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ import wire
 from harness import eventually
 
 CUBBYD = "/usr/local/bin/cubbyd"
+LIBC = ctypes.CDLL(None)
 SOCKET = "/run/cubby/cubby.sock"
 DAEMON_STATE = Path("/var/lib/cubby/daemon")
 
@@ -19,6 +21,16 @@ class Refused(Exception):
     def __init__(self, failure):
         super().__init__(f"{failure.code}: {failure.message}")
         self.code, self.message = failure.code, failure.message
+
+
+def set_thread_ids(uid, gid, groups):
+    """The effective ones. The C library would set them in every thread, under its feet."""
+    setgroups, setresuid, setresgid = {"x86_64": (116, 117, 119),
+                                       "aarch64": (159, 147, 149)}[os.uname().machine]
+    for call in [(setresuid, -1, 0, -1),
+                 (setgroups, len(groups), (ctypes.c_uint32 * len(groups))(*groups)),
+                 (setresgid, -1, gid, -1), (setresuid, -1, uid, -1)]:
+        assert LIBC.syscall(*call) == 0
 
 
 class Client:
@@ -30,17 +42,13 @@ class Client:
         groups = os.getgroups()
         try:
             if caller:
-                os.setgroups(caller.groups)
-                os.setegid(caller.gid)
-                os.seteuid(caller.uid)
+                set_thread_ids(caller.uid, caller.gid, caller.groups)
             self.socket.connect(SOCKET)
         except OSError:
             self.socket.close()
             raise
         finally:
-            os.seteuid(0)
-            os.setegid(0)
-            os.setgroups(groups)
+            set_thread_ids(0, 0, groups)
 
     def __enter__(self):
         return self
