@@ -146,8 +146,11 @@ static int establish(struct call *call, struct instance *instance, struct error 
 	    registry_add(instance, err) < 0)
 		return -1;
 	/* Before the hold, after which it would wait for the keeper's flush. */
-	if (call->request->create->start && states_start(instance, err) < 0)
-		return -1;
+	if (call->request->create->start) {
+		if (states_start(instance, err) < 0)
+			return -1;
+		lanes_prepare(instance);
+	}
 	if (!instance->held && hold(instance, call->grants->tenant, false, err) < 0)
 		return -1;
 	instance->used_at = instance->measured_at = deadline_in(0);
