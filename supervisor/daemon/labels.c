@@ -26,26 +26,10 @@ int labels_check(const CreateCall *wanted, struct error *err)
 	return check_extent(wanted->n_labels, size, err);
 }
 
-static size_t find(const Sandbox *view, const char *key)
-{
-	size_t at = 0;
-
-	while (at < view->n_labels && !streq(view->labels[at]->key, key))
-		at++;
-	return at;
-}
-
-bool labels_have(const Sandbox *view, const char *key, const char *value)
-{
-	const size_t at = find(view, key);
-
-	return at < view->n_labels && streq(view->labels[at]->value, value);
-}
-
 int labels_set(Sandbox *view, const char *key, const char *value, struct error *err)
 {
 	Sandbox__LabelsEntry label = SANDBOX__LABELS_ENTRY__INIT, *copy, **list;
-	const size_t at = find(view, key);
+	const size_t at = labels_find(view, key);
 
 	label.key = (char *)key;
 	label.value = (char *)value;

@@ -9,16 +9,6 @@
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
-void *message_copy(const ProtobufCMessage *message)
-{
-	size_t size = 0;
-	auto_free uint8_t *frame = frame_pack(message, &size);
-
-	return frame ? protobuf_c_message_unpack(message->descriptor, NULL, size - FRAME_HEADER,
-						 frame + FRAME_HEADER)
-		     : NULL;
-}
-
 int message_open_socket(int channel, const ProtobufCMessage *request, const ProtobufCMessage *first)
 {
 	auto_fds struct frame_fds theirs = { 0 };

@@ -1,10 +1,7 @@
 /* Helpers for any protobuf message. */
 #pragma once
 
-#include "proto/frame.h"
-
-/* A copy that owns all that it points to, or NULL. */
-void *message_copy(const ProtobufCMessage *message) must_check;
+#include "supervisor/copy.h"
 
 /*
  * Names from a sandbox may be any bytes, and most protobuf libraries refuse a whole message for one

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "supervisor/daemon/instance.h"
+#include "supervisor/labels.h"
 
 /* settings.c */
 
@@ -23,7 +24,6 @@ static inline int settings_add_name(char ***list, size_t *count, const char *tex
 
 /* In place of any value that the key has. */
 int labels_set(Sandbox *view, const char *key, const char *value, struct error *err) must_check;
-bool labels_have(const Sandbox *view, const char *key, const char *value);
 
 /* The second is for when those of its model have been added. */
 int labels_check(const CreateCall *wanted, struct error *err) must_check;

@@ -1,11 +1,11 @@
 /* The ways in which a handler can reply. */
 #include "supervisor/gateway/server.h"
 
+#include "supervisor/gateway/thread.h"
 #include "supervisor/json.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <pthread.h>
 #include <sys/param.h>
 
 #define PIECE_SIZE (256 * KIB)
@@ -217,19 +217,13 @@ static void start_tunnel(struct passage *passage, struct MHD_UpgradeResponseHand
 			 int socket, const char *early, size_t early_size)
 {
 	struct upgraded *upgraded = malloc(sizeof *upgraded + early_size);
-	pthread_attr_t attributes;
-	pthread_t thread;
 
 	if (!upgraded)
 		return;
 	*upgraded = (struct upgraded){ passage->tunnel, passage->tunnel_context, handle, socket,
 				       early_size };
 	memcpy(upgraded->early, early, early_size);
-	(void)pthread_attr_init(&attributes);
-	(void)pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	(void)pthread_attr_setstacksize(&attributes, TUNNEL_STACK_SIZE);
-	passage->upgraded = pthread_create(&thread, &attributes, run_tunnel, upgraded) == 0;
-	(void)pthread_attr_destroy(&attributes);
+	passage->upgraded = thread_start(run_tunnel, upgraded, TUNNEL_STACK_SIZE);
 	if (passage->upgraded)
 		passage->tunnel = NULL;
 	else

@@ -183,8 +183,12 @@ struct api_result;
 void api_result_free(struct api_result **result);
 #define auto_result __attribute__((cleanup(api_result_free)))
 
-/* The variables of `env` as NAME=value, in one allocation. */
-char **api_variables(const HttpOptions *options, struct error *err) must_check;
+/*
+ * A map of strings, whose entries are all alike, as NAME=value. It is one allocation, with room for
+ * one more in the list. `field` names the map in an error.
+ */
+char **api_variables(const void *entries, size_t count, const char *field, struct error *err)
+	must_check;
 
 /* Fails unless the fields name one command, and a sound bound on its output. */
 int api_check_command(const struct api_request *request, const Exec *given, struct error *err)

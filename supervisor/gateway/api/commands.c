@@ -160,25 +160,27 @@ static struct api_result *follow(struct api_request *request, ProtobufCBinaryDat
 	return whole;
 }
 
-char **api_variables(const HttpOptions *options, struct error *err)
+char **api_variables(const void *entries, size_t count, const char *field, struct error *err)
 {
-	size_t size = options->n_env * sizeof(char *);
+	HttpOptions__EnvEntry *const *env = entries;
+	size_t size = (count + 1) * sizeof(char *);
 	char **list, *end;
 
-	for (size_t i = 0; i < options->n_env; i++) {
-		if (strchr(options->env[i]->key, '=')) {
-			error_set(err, ERR_INVALID_ARGUMENT, "a name in `env` cannot hold '='");
+	for (size_t i = 0; i < count; i++) {
+		if (strchr(env[i]->key, '=')) {
+			error_set(err, ERR_INVALID_ARGUMENT, "a name in `%s` cannot hold '='",
+				  field);
 			return NULL;
 		}
-		size += strlen(options->env[i]->key) + strlen(options->env[i]->value) + sizeof "=";
+		size += strlen(env[i]->key) + strlen(env[i]->value) + sizeof "=";
 	}
-	list = malloc(size + 1);
+	list = malloc(size);
 	if (!list)
 		return (void)api_no_memory(err), NULL;
-	end = (char *)(list + options->n_env);
-	for (size_t i = 0; i < options->n_env; i++) {
+	end = (char *)(list + count + 1);
+	for (size_t i = 0; i < count; i++) {
 		list[i] = end;
-		end += sprintf(end, "%s=%s", options->env[i]->key, options->env[i]->value) + 1;
+		end += sprintf(end, "%s=%s", env[i]->key, env[i]->value) + 1;
 	}
 	return list;
 }
@@ -195,7 +197,7 @@ int api_check_command(const struct api_request *request, const Exec *given, stru
 struct api_result *api_execute(struct api_request *request, const Exec *given, struct error *err)
 {
 	const HttpOptions *options = request->options;
-	auto_free char **variables = api_variables(options, err);
+	auto_free char **variables = api_variables(options->env, options->n_env, "env", err);
 	ProtobufCBinaryData input = { 0 };
 	Exec exec = *given;
 	char *argv[3];

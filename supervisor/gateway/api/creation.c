@@ -8,7 +8,8 @@
 /* Leaves the sandbox in the latest answer. */
 static int create(struct api_request *request, CreateCall wanted, struct error *err)
 {
-	auto_free char **variables = api_variables(request->options, err);
+	auto_free char **variables =
+		api_variables(request->options->env, request->options->n_env, "env", err);
 
 	if (!variables)
 		return -1;

@@ -1,6 +1,8 @@
 /* The call to cubbyd, and its answers as a reply or as events. */
 #include "supervisor/gateway/api/api.h"
 
+#include "supervisor/copy.h"
+
 #include <ctype.h>
 #include <sys/param.h>
 
@@ -126,10 +128,7 @@ int api_await_descriptor(struct api_request *request, int *ret_fd, struct error 
 
 Answer *api_keep_answer(const struct api_request *request, struct error *err)
 {
-	size_t size = 0;
-	auto_free uint8_t *frame = frame_pack(&request->dialogue.answer->base, &size);
-	Answer *copy =
-		frame ? answer__unpack(NULL, size - FRAME_HEADER, frame + FRAME_HEADER) : NULL;
+	Answer *copy = message_copy(&request->dialogue.answer->base);
 
 	if (!copy)
 		(void)api_no_memory(err);

@@ -111,15 +111,13 @@ static bool may_be_snapshot(const struct error *err)
 
 static int advise(struct error *err)
 {
-	const struct error cause = *err;
-
 	if (!lacks_template(err))
 		return -1;
 	return fail(
-		err, cause.code,
+		err, err->code,
 		"%.350s; nor is that a snapshot. Name one of those, or have the admin add it to "
 		"the policy, as docs/e2b.md describes",
-		cause.message);
+		err->message);
 }
 
 /* `name` is a template's, or else a snapshot's. */
@@ -184,9 +182,7 @@ int e2b_serve_create(struct e2b_request *request, struct error *err)
 {
 	const char *key = exchange_header(request->api.exchange, "Idempotency-Key");
 	const E2bCreate *body = request->body;
-	/* The entries of all maps of strings are alike. */
-	const HttpOptions options = { .n_env = body->n_envvars, .env = (void *)body->envvars };
-	auto_free char **variables = api_variables(&options, err);
+	auto_free char **variables = api_variables(body->envvars, body->n_envvars, "env", err);
 	auto_message NetworkRules *rules = NULL;
 	CreateCall wanted = CREATE_CALL__INIT;
 	ExtendCall life = EXTEND_CALL__INIT;

@@ -4,8 +4,6 @@
 #include "supervisor/gateway/e2b/query.h"
 #include "supervisor/gateway/e2b/sandboxes.h"
 
-#include <inttypes.h>
-
 enum { RUNNING = 1 << 0, PAUSED = 1 << 1 };
 
 struct listing {
@@ -48,7 +46,7 @@ static bool is_wanted(const struct listing *listing, const Sandbox *sandbox)
 	const char *template = listing->query->template_;
 
 	return !e2b_is_gone(sandbox) &&
-	       (listing->states & (sandbox->state == SANDBOX__STATE__PAUSED ? PAUSED : RUNNING)) &&
+	       (listing->states & (is_paused(sandbox) ? PAUSED : RUNNING)) &&
 	       sandbox->created_ns >= listing->query->startedafter_ns &&
 	       (!*template || streq(template, sandbox->template_) ||
 		streq(template, sandbox->snapshot)) &&
@@ -68,14 +66,12 @@ static int add_sandboxes(struct api_request *request, struct page *page, const v
 {
 	const Answer *answer = request->dialogue.answer;
 	const struct listing *listing = context;
-	char key[80];
+	char key[E2B_KEY_TEXT];
 
 	for (size_t i = 0; i < answer->n_sandboxes; i++) {
 		const Sandbox *sandbox = answer->sandboxes[i];
-		const uint64_t created_ns = (uint64_t)sandbox->created_ns;
 
-		(void)snprintf(key, sizeof key, "%020" PRIu64 " %s",
-			       listing->oldest_first ? created_ns : ~created_ns, sandbox->id);
+		(void)e2b_page_key(sandbox->created_ns, sandbox->id, listing->oldest_first, key);
 		if (is_wanted(listing, sandbox) &&
 		    page_offer(page, key, print_sandbox, sandbox, err) < 0)
 			return -1;

@@ -1,5 +1,7 @@
 #include "supervisor/gateway/e2b/metadata.h"
 
+#include "supervisor/labels.h"
+
 #include <ctype.h>
 
 /* To `out`, which is not after `text`. Returns the length, or -1 for a bad escape or a NUL. */
@@ -55,14 +57,6 @@ int metadata_parse(char *text, struct metadata_filter *ret, struct error *err)
 	return 0;
 }
 
-static bool has_label(const Sandbox *sandbox, const char *key, const char *value)
-{
-	for (size_t i = 0; i < sandbox->n_labels; i++)
-		if (streq(sandbox->labels[i]->key, key))
-			return streq(sandbox->labels[i]->value, value);
-	return false;
-}
-
 bool metadata_matches(const struct metadata_filter *filter, const Sandbox *sandbox)
 {
 	const char *key = filter->words;
@@ -70,7 +64,7 @@ bool metadata_matches(const struct metadata_filter *filter, const Sandbox *sandb
 	for (size_t i = 0; i < filter->count; i++) {
 		const char *value = key + strlen(key) + 1;
 
-		if (!has_label(sandbox, key, value))
+		if (!labels_have(sandbox, key, value))
 			return false;
 		key = value + strlen(value) + 1;
 	}

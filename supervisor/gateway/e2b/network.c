@@ -6,6 +6,7 @@
 #include "supervisor/gateway/e2b/network.h"
 
 #include "policy/addresses.h"
+#include "supervisor/copy.h"
 
 #define ALL_TRAFFIC "0.0.0.0/0"
 
@@ -86,14 +87,6 @@ static size_t pick(char *const *texts, size_t count, bool ranges, char **ret)
 	return picked;
 }
 
-static NetworkRules *copy_of(const NetworkRules *rules)
-{
-	auto_free uint8_t *packed = malloc(network_rules__get_packed_size(rules) + 1);
-
-	return packed ? network_rules__unpack(NULL, network_rules__pack(rules, packed), packed)
-		      : NULL;
-}
-
 int e2b_network_rules(const E2bNetwork *network, bool internet, NetworkRules **ret,
 		      struct error *err)
 {
@@ -125,7 +118,7 @@ int e2b_network_rules(const E2bNetwork *network, bool internet, NetworkRules **r
 		rules.n_except_cidrs =
 			pick(given->allowout, given->n_allowout, true, rules.except_cidrs);
 	}
-	*ret = copy_of(&rules);
+	*ret = message_copy(&rules.base);
 	return *ret ? 0 : api_no_memory(err);
 }
 

@@ -40,29 +40,18 @@ int e2b_read_window(const E2bTerminal *pty, WindowSize *ret, struct error *err)
 static char **list_variables(const E2bStart *start, size_t *ret_count, struct error *err)
 {
 	const E2bProgram *program = start->process;
-	size_t size = (program->n_envs + 1) * sizeof(char *), count = 0;
-	char **list, *end;
+	char **list = api_variables(program->envs, program->n_envs, "envs", err);
+	size_t count = 0;
 
-	for (size_t i = 0; i < program->n_envs; i++) {
-		if (strchr(program->envs[i]->key, '='))
-			return error_set(err, ERR_INVALID_ARGUMENT,
-					 "a name in `envs` cannot hold '='"),
-			       NULL;
-		size += strlen(program->envs[i]->key) + strlen(program->envs[i]->value) +
-			sizeof "=";
-	}
-	if (!(list = malloc(size)))
-		return (void)api_no_memory(err), NULL;
-	end = (char *)(list + program->n_envs + 1);
-	if (start->pty)
-		list[count++] = USUAL_TERM;
-	for (size_t i = 0; i < program->n_envs; i++) {
-		list[count] = end;
-		end += sprintf(end, "%s=%s", program->envs[i]->key, program->envs[i]->value) + 1;
-		count += !start->pty ||
-			 !(streq(list[count], USUAL_TERM) || streq(list[count], USUAL_LANG));
-	}
-	*ret_count = count;
+	*ret_count = program->n_envs;
+	if (!list || !start->pty)
+		return list;
+	for (size_t i = 0; i < program->n_envs; i++)
+		if (!streq(list[i], USUAL_TERM) && !streq(list[i], USUAL_LANG))
+			list[count++] = list[i];
+	memmove(list + 1, list, count * sizeof *list);
+	list[0] = USUAL_TERM;
+	*ret_count = count + 1;
 	return list;
 }
 

@@ -105,6 +105,8 @@ const struct e2b_route e2b_sandbox_routes[] = {
 	  e2b_serve_timeout },
 	{ "POST", "/sandboxes/{id}/pause", E2B_CONTROL, &e2b_pause__descriptor, e2b_serve_pause },
 	{ "POST", "/sandboxes/{id}/fork", E2B_CONTROL, &e2b_fork__descriptor, e2b_serve_fork },
+	{ "PUT", "/sandboxes/{id}/network", E2B_CONTROL, &e2b_network__descriptor,
+	  e2b_serve_network },
 	{ "GET", "/health", E2B_PLAIN, NULL, e2b_serve_health },
 	{ 0 },
 };

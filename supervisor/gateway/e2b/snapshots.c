@@ -1,11 +1,8 @@
 /* Snapshots. A snapshotID is Cubby's id, so one that has lost its name to a later one keeps it. */
 #include "policy/snapshot_name.h"
 #include "proto/e2b_snapshots.pb-c.h"
-#include "supervisor/gateway/e2b/network.h"
 #include "supervisor/gateway/e2b/pages.h"
 #include "supervisor/gateway/e2b/query.h"
-
-#include <inttypes.h>
 
 static void print_snapshot(FILE *out, const void *item)
 {
@@ -92,13 +89,12 @@ static int add_snapshots(struct api_request *request, struct page *page, const v
 			 struct error *err)
 {
 	const Answer *answer = request->dialogue.answer;
-	char key[96];
+	char key[E2B_KEY_TEXT];
 
 	for (size_t i = 0; i < answer->n_storage; i++) {
 		const Stored *snapshot = answer->storage[i];
 
-		(void)snprintf(key, sizeof key, "%020" PRIu64 " %s",
-			       ~(uint64_t)snapshot->created_ns, snapshot->id);
+		(void)e2b_page_key(snapshot->created_ns, snapshot->id, false, key);
 		if (is_wanted(query, snapshot) &&
 		    page_offer(page, key, print_snapshot, snapshot, err) < 0)
 			return -1;
@@ -144,7 +140,5 @@ const struct e2b_route e2b_snapshot_routes[] = {
 	  serve_create },
 	{ "GET", "/snapshots", E2B_CONTROL, NULL, serve_list },
 	{ "DELETE", "/templates/{id}", E2B_CONTROL, NULL, serve_delete },
-	{ "PUT", "/sandboxes/{id}/network", E2B_CONTROL, &e2b_network__descriptor,
-	  e2b_serve_network },
 	{ 0 },
 };

@@ -5,6 +5,7 @@
  */
 #include "common/hex.h"
 #include "supervisor/gateway/e2b/files.h"
+#include "supervisor/gateway/thread.h"
 
 #include <nettle/memops.h>
 #include <pthread.h>
@@ -161,21 +162,6 @@ static int require_room(const Sandbox *sandbox, struct error *err)
 		MAX_OF_SANDBOX, MAX_OF_TENANT, MAX_WATCHERS);
 }
 
-static int start_thread(struct watcher *watcher, struct error *err)
-{
-	pthread_attr_t attributes;
-	pthread_t thread;
-	bool started;
-
-	if (pthread_attr_init(&attributes) != 0)
-		return api_no_memory(err);
-	started = pthread_attr_setstacksize(&attributes, STACK_SIZE) == 0 &&
-		  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED) == 0 &&
-		  pthread_create(&thread, &attributes, run, watcher) == 0;
-	(void)pthread_attr_destroy(&attributes);
-	return started ? 0 : api_no_memory(err);
-}
-
 /* Gives it the request's call, and on success leaves it to its thread. */
 static int hand_over(struct e2b_request *request, struct watcher *watcher, struct error *err)
 {
@@ -193,7 +179,9 @@ static int hand_over(struct e2b_request *request, struct watcher *watcher, struc
 	(void)fprintf(request->api.out, "{\"watcherId\": \"%s\"}", watcher->id);
 	renew(watcher);
 	(void)pthread_mutex_lock(&lock);
-	result = require_room(watcher->first->sandbox, err) < 0 ? -1 : start_thread(watcher, err);
+	result = require_room(watcher->first->sandbox, err);
+	if (result == 0 && !thread_start(run, watcher, STACK_SIZE))
+		result = api_no_memory(err);
 	if (result == 0)
 		LIST_INSERT_HEAD(&watchers, watcher, link);
 	(void)pthread_mutex_unlock(&lock);

@@ -2,6 +2,7 @@
 #include "common/fs.h"
 #include "supervisor/cli/cli.h"
 #include "supervisor/gateway/mcp/request.h"
+#include "supervisor/gateway/thread.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -57,16 +58,10 @@ static _Noreturn void *serve_lines(void *blank);
 
 static bool add_thread(void *blank)
 {
-	pthread_attr_t attributes;
-	pthread_t thread;
-	int failure;
+	const bool started = thread_start(serve_lines, blank, STACK_SIZE);
 
-	(void)pthread_attr_init(&attributes);
-	(void)pthread_attr_setstacksize(&attributes, STACK_SIZE);
-	failure = pthread_create(&thread, &attributes, serve_lines, blank);
-	(void)pthread_attr_destroy(&attributes);
-	threads += !failure;
-	return !failure;
+	threads += started;
+	return started;
 }
 
 /* Some thread is always left to read, since the next line may be a cancellation. */
