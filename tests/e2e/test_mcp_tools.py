@@ -235,6 +235,7 @@ def test_failures_say_what_to_do(model, member, neighbour):
 
     running = model.prepare("exec", command="sleep 600")
     model.send(running)
+    assert eventually(lambda: box.state() == "running")  # It is busy before it has an init.
     assert eventually(lambda: box.named("sleep") if box.view().busy else None)
     model.attempt("list_files").refused("busy", "Repeat this call", "`background`")
     model.send(cancellation(running))
