@@ -4,6 +4,7 @@ moment. A seccomp listener does it: root can add one that setuid survives, unlik
 """
 
 import collections
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -63,6 +64,19 @@ def role_of(pid):
 
 
 def serve(listener, cli, at_step):
+    """The listener hangs up before the last process has closed its files and let go of locks."""
+    with contextlib.ExitStack() as ends:
+        return answer_all(listener, cli, at_step, ends)
+
+
+def await_end(pidfd):
+    ended = select.poll()
+    ended.register(pidfd, select.POLLIN)
+    with os.fdopen(pidfd, "rb", 0):
+        assert ended.poll(PATIENCE * 1000)
+
+
+def answer_all(listener, cli, at_step, ends):
     roles, counts, steps = {cli: "cli"}, collections.Counter(), []
     exited = os.pidfd_open(cli)
     events = select.poll()
@@ -87,6 +101,8 @@ def serve(listener, cli, at_step):
         token, pid, _, number, _, _, *args = struct.unpack("QIIiIQ6Q", notice)
         if pid not in roles:
             roles[pid] = role_of(pid)
+            with contextlib.suppress(OSError):  # It is a thread, or has gone.
+                ends.callback(await_end, os.pidfd_open(pid))
         kind = roles[pid], NAMES.get(number)
         steps.append(Step(*kind, counts[kind], pid, args))
         counts[kind] += 1
