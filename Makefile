@@ -1,4 +1,4 @@
-VERSION := 0.5.0
+VERSION := 0.6.0
 PREFIX ?= /usr/local
 BUILD ?= build
 
@@ -61,12 +61,12 @@ $(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto
 # Rewritten only when it would differ, so that a new PREFIX rebuilds what depends on it.
 $(BUILD)/gen/config.h: FORCE
 	@mkdir -p $(@D)
-	@text=$$(printf '#define CUBBY_VERSION "%s"\n#define LIBEXEC_DIR "%s"' \
-		'$(VERSION)' '$(PREFIX)/libexec/cubby'); \
+	@text=$$(printf '#define CUBBY_VERSION "%s"\n#define LIBEXEC_DIR "%s"\n#define SHARE_DIR "%s"' \
+		'$(VERSION)' '$(PREFIX)/libexec/cubby' '$(PREFIX)/share/cubby'); \
 		[ "$$text" = "$$(cat $@ 2>/dev/null)" ] || echo "$$text" >$@
 
 clean:
 	rm -rf $(BUILD)
 
-include $(wildcard packaging/build.mk tests/*.mk fuzz/build.mk)
+include $(wildcard console/build.mk docs/build.mk packaging/*.mk tests/*.mk fuzz/build.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

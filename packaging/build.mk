@@ -7,7 +7,7 @@ SYSTEM := $(DESTDIR)$(if $(filter /usr /usr/local,$(PREFIX)),$(PREFIX)/lib,/etc)
 UNIT := $(SYSTEM)/systemd/system/cubby-sandboxes.service
 UDEV_RULE := $(SYSTEM)/udev/rules.d/59-cubby.rules
 
-PUBLIC_PROTOS := $(patsubst %,proto/%.proto,access api approval audit channel command error network \
+PUBLIC_PROTOS := $(patsubst %,proto/%.proto,access api approval audit channel command error host network \
 	policy stored)
 
 .PHONY: deps install uninstall demo
@@ -22,6 +22,7 @@ install: all
 	install -m 750 -t $(LIBEXEC) $(BUILD)/cubby-launcher
 	chmod 711 $(LIBEXEC)/cubby-init
 	install -D -m 644 -t $(SHARE) policy/default.yaml
+	install -D -m 644 -t $(SHARE)/console $(CONSOLE_FILES)
 	install -D -m 644 -t $(SHARE)/proto $(PUBLIC_PROTOS)
 	install -D -m 644 packaging/cubby-sandboxes.service $(UNIT)
 	install -D -m 644 packaging/59-cubby.rules $(UDEV_RULE)

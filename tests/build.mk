@@ -80,7 +80,7 @@ lint: all $(TIDIED)
 
 .PHONY: test
 test:
-	@packaging/install-packages build test
+	@packaging/install-packages build test host
 	@$(MAKE) -s -j$$(nproc) all lint $(DEBIAN_IMAGE)
 	@$(MAKE) -s -j$$(nproc) test-unit
 	@$(MAKE) -s -j$$(nproc) test-fuzz

@@ -59,6 +59,11 @@ enum option_id {
 	OPTION_NOTE,
 	OPTION_NAME,
 	OPTION_LABEL,
+	OPTION_INTERVAL,
+	OPTION_SORT,
+	OPTION_ONCE,
+	OPTION_HTTP,
+	OPTION_OFF,
 	OPTION_SHARED,
 	OPTION_AGENT,
 	OPTION_TENANT,
@@ -127,4 +132,5 @@ cli_handler cli_put, cli_get, cli_files_list, cli_files_stat, cli_files_mkdir, c
 cli_handler cli_forward, cli_approval_list, cli_approval_allow, cli_approval_deny;
 cli_handler cli_template_add, cli_template_list, cli_template_remove;
 cli_handler cli_credential_add, cli_credential_list, cli_credential_remove;
+cli_handler cli_top, cli_console;
 cli_handler cli_token_create, cli_token_list, cli_token_remove;

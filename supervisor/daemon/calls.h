@@ -61,6 +61,15 @@ operation call_approvals, call_decide;
 /* In tools.c. Applies the template's tool rules, before the sandbox is locked. It may wait. */
 operation tools_admit;
 
+/* tickets.c, gateway_switch.c */
+operation call_redeem, call_gateway;
+
+/* health.c, metrics.c */
+operation call_health, call_metrics;
+
+/* host.c, tenants.c, policy_view.c */
+operation call_host, call_tenants, call_policy;
+
 /* audit_query.c, usage.c */
 operation call_audit, call_usage;
 

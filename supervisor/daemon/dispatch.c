@@ -23,6 +23,7 @@ enum {
 	APPROVERS = ADMINS | 1 << TOKEN__ROLE__APPROVER,
 	ALL = AGENTS | APPROVERS,
 	LINKS = 1 << TOKEN__ROLE__LINK,
+	MONITORS = 1 << TOKEN__ROLE__MONITOR,
 	CONFINED = 1 << 8, /* Also if their token is confined to a sandbox. */
 	PASSES = 1 << 9,   /* Also if it is a pass. */
 	INSIDE = AGENTS | CONFINED | PASSES,
@@ -91,9 +92,17 @@ static const struct route {
 	ROUTE(ADD_TOKEN) = { call_add_token, ADMINS | CONFINED, MAY_NAME, "add_token" },
 	ROUTE(TOKENS) = { call_tokens, ADMINS | CONFINED, MAY_NAME },
 	ROUTE(REMOVE_TOKEN) = { call_remove_token, ADMINS | CONFINED, 0, "remove_token" },
-	ROUTE(WHOAMI) = { call_whoami, ALL | LINKS | CONFINED | PASSES },
+	ROUTE(WHOAMI) = { call_whoami, ALL | LINKS | MONITORS | CONFINED | PASSES },
+	ROUTE(REDEEM) = { call_redeem, ALL | MONITORS | CONFINED, 0, "redeem" },
 	ROUTE(LINK) = { call_link, AGENTS | CONFINED, ON_SANDBOX, "link" },
 	ROUTE(PASS) = { call_pass, AGENTS | CONFINED, ON_SANDBOX | LIVE | SHOWS, "pass" },
+
+	ROUTE(HEALTH) = { call_health, ALL | LINKS | MONITORS | CONFINED | PASSES },
+	ROUTE(METRICS) = { call_metrics, ALL | MONITORS },
+	ROUTE(HOST) = { call_host, ADMINS },
+	ROUTE(TENANTS) = { call_tenants, ALL },
+	ROUTE(POLICY) = { call_policy, ALL },
+	ROUTE(GATEWAY) = { call_gateway, ADMINS | CONFINED },
 };
 
 static int choose_for_user(struct call *call, const struct survey *survey, struct error *err)
@@ -200,6 +209,7 @@ static int check_role(const struct route *route, const struct call *call, struct
 		[TOKEN__ROLE__APPROVER] = "an approver's token only looks and decides; use another",
 		[TOKEN__ROLE__ADMIN] = "nobody may do this",
 		[TOKEN__ROLE__LINK] = "a link serves only what it was made for; use a token",
+		[TOKEN__ROLE__MONITOR] = "a monitor's token only reads metrics; use another",
 	};
 	const Token__Role role = call->token ? call->token->view->role : TOKEN__ROLE__ADMIN;
 

@@ -20,7 +20,7 @@ Call remote_call(const struct arguments *arguments, Call__OperationCase operatio
 	call.agent = arguments_value(arguments, OPTION_AGENT, "");
 	call.sandbox = arguments->operands.count > 0 ? arguments->operands.list[0] : "";
 	call.operation_case = operation;
-	call.list = &nothing;
+	call.inspect = &nothing;
 	return call;
 }
 

@@ -37,7 +37,9 @@ static const struct view sandboxes = {
 int cli_list(const struct arguments *arguments, struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_LIST);
+	ListCall all = LIST_CALL__INIT;
 
+	call.list = &all;
 	return listing_show(&sandboxes, arguments, &call, err);
 }
 

@@ -28,6 +28,7 @@ enum {
 	API_DOWNLOAD = 1 << 7, /* The reply is raw bytes. */
 	API_RANGES = 1 << 8,
 	API_IDEMPOTENT = 1 << 9, /* It takes Idempotency-Key. */
+	API_TEXT = 1 << 10,	 /* The reply is plain text. */
 };
 
 /*
@@ -172,6 +173,9 @@ const char *api_encode(const char *value, const char *kept, char *text, size_t s
 
 /* advice.c: puts a failure's advice in the API's terms. */
 void api_reword(struct error *err);
+
+/* monitoring.c */
+api_step api_serve_health, api_serve_metrics;
 
 /* lists.c */
 api_step api_serve_page, api_serve_audit;

@@ -15,14 +15,6 @@
 		&exit__descriptor, &command_end__descriptor, &command_output__descriptor \
 	}
 
-static int serve_health(struct api_request *request, struct error *err)
-{
-	Health health = HEALTH__INIT;
-
-	health.status = "ok";
-	return api_reply(request, &health.base, err);
-}
-
 static int serve_network(struct api_request *request, struct error *err)
 {
 	NetworkCall network = NETWORK_CALL__INIT;
@@ -45,10 +37,12 @@ static int serve_network(struct api_request *request, struct error *err)
 	  .fixed = { "kind", kind }, .serve = api_serve_stored_archive }
 
 const struct api_route api_routes[] = {
-	{ "GET", "/healthz", "health", "Say that the gateway is up",
-	  .flags = API_OPEN, .serve = serve_health, .reply = { &health__descriptor } },
-	{ "HEAD", "/healthz", "headHealth", "The same, with no body",
-	  .flags = API_OPEN, .serve = serve_health, .reply = { &health__descriptor } },
+	{ "GET", "/healthz", "health", "Say whether Cubby is fit to serve", OP(HEALTH),
+	  .flags = API_OPEN, .serve = api_serve_health, .reply = { &health__descriptor } },
+	{ "HEAD", "/healthz", "headHealth", "The same, with no body", OP(HEALTH),
+	  .flags = API_OPEN, .serve = api_serve_health, .reply = { &health__descriptor } },
+	{ "GET", "/metrics", "metrics", "Give metrics, in Prometheus's text format", OP(METRICS),
+	  .flags = API_TEXT, .status = 200, .serve = api_serve_metrics },
 	{ "GET", "/openapi.json", "openapi", "This document",
 	  .flags = API_OPEN, .status = 200, .serve = api_serve_openapi },
 
@@ -56,7 +50,7 @@ const struct api_route api_routes[] = {
 	  CREATION " shared life like start", "sandbox",
 	  API_ARCHIVE | API_QUERY | API_IDEMPOTENT, 201, .serve = api_serve_create },
 	{ "GET", "/v1/sandboxes", "listSandboxes", "List sandboxes, oldest first", OP(LIST),
-	  NULL, "sandboxes", API_PAGED },
+	  "states search newest_first", "sandboxes", API_PAGED },
 	{ "GET", SANDBOX, "getSandbox", "Show a sandbox", OP(INSPECT), NULL, "sandbox" },
 	{ "DELETE", SANDBOX, "destroySandbox", "Destroy a sandbox and its files", OP(DESTROY) },
 	{ "POST", SANDBOX "/extend", "extendSandbox", "Change when its time is up", OP(EXTEND),
@@ -87,7 +81,7 @@ const struct api_route api_routes[] = {
 	  API_ARCHIVE | API_QUERY | API_EVENTS, .also = &exec__descriptor,
 	  .serve = api_serve_run, .reply = RESULT },
 	{ "POST", SANDBOX "/exec", "exec", "Run a command", OP(EXEC),
-	  EXECUTION " env background open_input", NULL, API_EVENTS,
+	  EXECUTION " env background open_input terminal", NULL, API_EVENTS,
 	  .serve = api_serve_exec, .reply = RESULT },
 	{ "GET", SANDBOX "/commands", "listCommands", "List its commands, oldest first",
 	  OP(COMMANDS), NULL, "commands", API_PAGED },
@@ -100,7 +94,7 @@ const struct api_route api_routes[] = {
 	{ "POST", COMMAND "/kill", "killCommand", "Signal a command", OP(KILL),
 	  "signal", "command" },
 	{ "POST", COMMAND "/input", "feedCommand", "Give a background command input", OP(INPUT),
-	  "data end" },
+	  "data end window" },
 	{ "POST", SANDBOX "/ports/{port}/link", "linkPort", "Make a link that opens a port's pages",
 	  OP(LINK), "lifetime_ms", .status = 201, .serve = api_serve_port_link,
 	  .reply = { &link__descriptor } },
@@ -158,12 +152,14 @@ const struct api_route api_routes[] = {
 	  OP(REMOVE_CREDENTIAL) },
 
 	{ "POST", "/v1/tokens", "createToken", "Create a token; only this reply has its secret",
-	  OP(ADD_TOKEN), "role lifetime_ms note sandbox", "token", .status = 201 },
+	  OP(ADD_TOKEN), "role lifetime_ms note sandbox ticket", "token", .status = 201 },
 	{ "GET", "/v1/tokens", "listTokens", "List tokens, oldest first", OP(TOKENS),
 	  NULL, "tokens", API_PAGED },
 	{ "DELETE", "/v1/tokens/{id}", "removeToken", "Revoke a token or a link", OP(REMOVE_TOKEN) },
 	{ "POST", SANDBOX "/passes", "getPasses", "Give the caller's passes for a sandbox", OP(PASS),
 	  "exposure", "tokens", API_PAGED },
+	{ "POST", "/v1/redeem", "redeemTicket", "Exchange a ticket for its token", OP(REDEEM),
+	  NULL, "token" },
 	{ "GET", "/v1/whoami", "whoami", "Show the caller's token", OP(WHOAMI), NULL, "token" },
 
 	{ "GET", "/v1/approvals", "listApprovals", "List the calls that wait for approval",
@@ -174,10 +170,16 @@ const struct api_route api_routes[] = {
 	  "reason", "approval" },
 
 	{ "GET", "/v1/audit", "listAudit", "Read the audit trail, or follow it", OP(AUDIT),
-	  "sandbox operation outcome since until last after follow", "records",
+	  "sandbox operation outcome failed since until last after follow newest_first", "records",
 	  API_PAGED | API_EVENTS, .serve = api_serve_audit },
 	{ "GET", "/v1/usage", "listUsage", "List what tenants and sandboxes have used", OP(USAGE),
-	  "sandbox history", "usage", API_PAGED },
+	  "sandbox history only live totals", "usage", API_PAGED },
+
+	{ "GET", "/v1/host", "getHost", "Show the host's capacity, to root", OP(HOST), NULL, "host" },
+	{ "GET", "/v1/tenants", "listTenants", "List what tenants hold, and their quotas",
+	  OP(TENANTS), NULL, "tenants", API_PAGED },
+	{ "GET", "/v1/policy", "getPolicy", "Show the specs, environments and grants in force",
+	  OP(POLICY), NULL, "policy" },
 };
 /* clang-format on */
 

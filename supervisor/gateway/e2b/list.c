@@ -84,12 +84,12 @@ int e2b_serve_list(struct e2b_request *request, struct error *err)
 	auto_message E2bList *query = e2b_read_query(request, &e2b_list__descriptor, err);
 	struct listing listing = { query };
 	auto_page struct page page = { 0 };
-	Nothing nothing = NOTHING__INIT;
+	ListCall all = LIST_CALL__INIT;
 
 	if (!query || read_filters(&listing, err) < 0 ||
 	    e2b_start_page(&page, query->limit, query->nexttoken, err) < 0)
 		return -1;
-	E2B_CALL(request, LIST, list, &nothing);
+	E2B_CALL(request, LIST, list, &all);
 	if (api_fill_page(&request->api, &page, add_sandboxes, &listing, err) < 0)
 		return -1;
 	return e2b_send_page(request, &page, err);

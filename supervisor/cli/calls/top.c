@@ -1,0 +1,7 @@
+#include "supervisor/cli/cli.h"
+
+int cli_top(const struct arguments *arguments, struct error *err)
+{
+	(void)arguments;
+	return fail(err, ERR_UNAVAILABLE, "not built yet");
+}

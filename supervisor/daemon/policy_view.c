@@ -1,0 +1,7 @@
+#include "supervisor/daemon/calls.h"
+
+int call_policy(struct call *call, struct error *err)
+{
+	(void)call;
+	return fail(err, ERR_UNAVAILABLE, "not built yet");
+}
