@@ -106,6 +106,14 @@ struct job *jobs_draft(struct instance *instance, const Exec *exec, const AuditR
 	return jobs_new(instance, message_copy(&stored.base));
 }
 
+int jobs_check_window(const WindowSize *window, struct error *err)
+{
+	if (window && (window->rows > UINT16_MAX || window->columns > UINT16_MAX))
+		return fail(err, ERR_INVALID_ARGUMENT, "a terminal has at most %d rows and columns",
+			    UINT16_MAX);
+	return 0;
+}
+
 static int check(const struct call *call, struct error *err)
 {
 	const Exec *exec = call->request->exec;
@@ -117,6 +125,7 @@ static int check(const struct call *call, struct error *err)
 	    (unsigned)exec->error > EXEC__STREAM__SAME_AS_OUTPUT)
 		return fail(err, ERR_INVALID_ARGUMENT, "a stream is a pipe or a terminal");
 	if (exec_check_timeout(exec, call->instance->view->spec, err) < 0 ||
+	    jobs_check_window(exec->window, err) < 0 ||
 	    jobs_check_variables(exec->variables, exec->n_variables, err) < 0 ||
 	    instance_require_free(call->instance, err) < 0)
 		return -1;

@@ -233,7 +233,7 @@ int call_input(struct call *call, struct error *err)
 	if (input->window && !(job->command->terminal && job->command->background))
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "only a background command with a terminal has a window to resize");
-	if (record_stranger(call, job, err) < 0)
+	if (jobs_check_window(input->window, err) < 0 || record_stranger(call, job, err) < 0)
 		return -1;
 	if (input->window)
 		jobs_resize(job, input->window);

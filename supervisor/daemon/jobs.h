@@ -106,6 +106,7 @@ void jobs_lose(struct job *job);
 
 int jobs_check_variables(char *const *given, size_t count, struct error *err) must_check;
 
+int jobs_check_window(const WindowSize *window, struct error *err) must_check;
 bool jobs_has_terminal(const Exec *exec);
 
 /* The sandbox's variables, and then these. */

@@ -13,6 +13,7 @@
 #define EVENTS_TYPE "text/event-stream"
 #define BYTES_TYPE "application/octet-stream"
 #define FORM_TYPE "multipart/form-data"
+#define USUAL_TERM "TERM=xterm-256color"
 
 struct api_request;
 typedef int api_step(struct api_request *request, struct error *err);

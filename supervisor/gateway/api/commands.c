@@ -191,7 +191,24 @@ int api_check_command(const struct api_request *request, const Exec *given, stru
 		return fail(
 			err, ERR_INVALID_ARGUMENT,
 			"give either `argv`, a program and its arguments, or `command`, shell text");
+	if (request->options->terminal && !given->background)
+		return fail(
+			err, ERR_INVALID_ARGUMENT,
+			"`terminal` needs `background`; then follow the command's logs, and send "
+			"it input");
 	return check_bound(request->options, err);
+}
+
+/* A TERM that comes first is only a default. `variables` has room for it. */
+static void add_terminal(Exec *exec, WindowSize *window)
+{
+	window->rows = window->rows ?: 24;
+	window->columns = window->columns ?: 80;
+	exec->window = window;
+	exec->input = exec->output = exec->error = EXEC__STREAM__TERMINAL;
+	exec->open_input = true;
+	memmove(exec->variables + 1, exec->variables, exec->n_variables++ * sizeof(char *));
+	exec->variables[0] = USUAL_TERM;
 }
 
 struct api_result *api_execute(struct api_request *request, const Exec *given, struct error *err)
@@ -221,6 +238,8 @@ struct api_result *api_execute(struct api_request *request, const Exec *given, s
 	exec.n_variables = options->n_env;
 	exec.open_input = input.len > 0 || (exec.background && exec.open_input);
 	exec.follow = false;
+	if (options->terminal)
+		add_terminal(&exec, options->terminal);
 	request->call = API_CALL(request->call.sandbox, EXEC, exec, &exec);
 	return follow(request, input, 0, err);
 }

@@ -5,7 +5,6 @@
 #include <sys/param.h>
 
 #define SHELL "/bin/bash"
-#define USUAL_TERM "TERM=xterm-256color"
 #define USUAL_LANG "LANG=C.UTF-8"
 
 static int refuse_tag(struct error *err)
