@@ -68,12 +68,15 @@ void exchange_add_header(struct exchange *exchange, const char *name, const char
 
 /*
  * Whole replies. Any unread body is passed over. `type` may be NULL. They return 0, for a handler
- * to return. The second takes memory from malloc(), and the third a regular file.
+ * to return. The second takes memory from malloc(), the third memory that is never freed, and the
+ * fourth a regular file.
  */
 int exchange_reply(struct exchange *exchange, unsigned status, const char *type, const void *body,
 		   size_t size);
 int exchange_reply_owned(struct exchange *exchange, unsigned status, const char *type, void *body,
 			 size_t size);
+int exchange_reply_lasting(struct exchange *exchange, unsigned status, const char *type,
+			   const void *body, size_t size);
 int exchange_reply_file(struct exchange *exchange, unsigned status, const char *type, int file,
 			uint64_t offset, uint64_t size);
 

@@ -83,6 +83,13 @@ int exchange_reply_owned(struct exchange *exchange, unsigned status, const char 
 	return settle(exchange, status, type, response);
 }
 
+int exchange_reply_lasting(struct exchange *exchange, unsigned status, const char *type,
+			   const void *body, size_t size)
+{
+	return settle(exchange, status, type,
+		      MHD_create_response_from_buffer(size, (void *)body, MHD_RESPMEM_PERSISTENT));
+}
+
 int exchange_reply_file(struct exchange *exchange, unsigned status, const char *type, int file,
 			uint64_t offset, uint64_t size)
 {

@@ -1,4 +1,4 @@
-/* cubby-gateway: HTTP, MCP and sandboxes' ports, as calls to cubbyd, which starts it. */
+/* cubby-gateway: HTTP, MCP, the console and ports, as calls to cubbyd, which starts it. */
 #include "supervisor/gateway/confine.h"
 #include "supervisor/gateway/server.h"
 #include "supervisor/gateway/site.h"
@@ -17,12 +17,13 @@ static int start(struct error *err)
 		frame_receive(CHANNEL_FD, &gateway_setup__descriptor, MAX_SETUP, &fds, NO_DEADLINE);
 
 	if (!setup || fds.count != 1)
-		return fail(err, ERR_INVALID_ARGUMENT, "only `cubbyd --http` starts the gateway");
+		return fail(err, ERR_INVALID_ARGUMENT, "only cubbyd starts the gateway");
 	(void)signal(SIGPIPE, SIG_IGN);
 	/* These would read files later. */
 	json_object_seed(0);
 	tzset();
 	(void)mallopt(M_ARENA_MAX, 8);
+	console_load();
 	site_configure(setup);
 	backend_use_channel(CHANNEL_FD);
 	return gateway_confine(err) < 0 ? -1 : server_start(fds.fd[0], setup, err);

@@ -121,6 +121,17 @@ int site_port_origin(const struct exchange *exchange, const char *sandbox, unsig
 	return 0;
 }
 
+void site_port_origins(const struct exchange *exchange, char text[ORIGIN_TEXT])
+{
+	struct authority host;
+	const char *domain = choose_domain(exchange, &host);
+
+	if (!domain)
+		return;
+	(void)snprintf(host.host, sizeof host.host, "*.%s", domain);
+	(void)format_origin(&host, text);
+}
+
 enum site_domain site_ports_domain(const struct exchange *exchange, const char *label,
 				   char text[ORIGIN_TEXT])
 {
@@ -156,9 +167,10 @@ static bool origin_ok(const struct exchange *exchange, const struct authority *h
 	       streq(text, format_origin(&origin, expected));
 }
 
-static int admit_own(struct exchange *exchange, const struct authority *host, struct error *err)
+static int admit_own(struct exchange *exchange, const struct authority *host, const char *caching,
+		     struct error *err)
 {
-	exchange_add_header(exchange, "Cache-Control", "no-store");
+	exchange_add_header(exchange, "Cache-Control", caching);
 	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
 	if (!origin_ok(exchange, host))
 		return fail(err, ERR_DENIED, "pages of another origin may not call this gateway");
@@ -183,9 +195,12 @@ static int serve_named_port(struct exchange *exchange, const char *port, struct 
 static int serve_own(struct exchange *exchange, const struct authority *host, struct error *err)
 {
 	const char *port = exchange_header(exchange, "E2b-Sandbox-Port");
+	const bool to_console = !port && console_has_path(exchange->path);
 
-	if (admit_own(exchange, host, err) < 0)
+	if (admit_own(exchange, host, to_console ? "no-cache" : "no-store", err) < 0)
 		return -1;
+	if (to_console)
+		return console_serve(exchange, err);
 	if (port && strtoul(port, NULL, 10) != DATA_PORT)
 		return serve_named_port(exchange, port, err);
 	if (streq(exchange->path, "/mcp") || streq(exchange->path, "/mcp/"))
@@ -204,7 +219,9 @@ static int serve_port(struct exchange *exchange, const struct authority *host,
 
 	if (to.port != DATA_PORT || !e2b_has_path(exchange->path))
 		return ports_serve(exchange, &to, err);
-	return admit_own(exchange, host, err) < 0 ? -1 : e2b_serve(exchange, to.sandbox, err);
+	if (admit_own(exchange, host, "no-store", err) < 0)
+		return -1;
+	return e2b_serve(exchange, to.sandbox, err);
 }
 
 int site_serve(struct exchange *exchange, struct error *err)

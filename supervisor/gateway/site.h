@@ -16,6 +16,9 @@ const char *site_origin(const struct exchange *exchange, char text[ORIGIN_TEXT])
 int site_port_origin(const struct exchange *exchange, const char *sandbox, unsigned port,
 		     char text[ORIGIN_TEXT], struct error *err) must_check;
 
+/* A pattern for all that the last could give this client. With no domain, nothing is written. */
+void site_port_origins(const struct exchange *exchange, char text[ORIGIN_TEXT]);
+
 /*
  * What follows "PORT-SANDBOX." in a port's host, with any port number. It starts with `label`,
  * unless a certificate would not cover that. With no domain, nothing is written.
@@ -29,6 +32,11 @@ exchange_handler site_serve;
 
 /* In api/: every path on the gateway's own names but these. Any Origin is the gateway's own. */
 exchange_handler api_serve;
+
+/* In console.c: /console/ and what leads there, likewise. Its files are read before confinement. */
+void console_load(void);
+bool console_has_path(const char *path);
+exchange_handler console_serve;
 
 /* In mcp/: /mcp, likewise. */
 exchange_handler mcp_serve;
