@@ -14,14 +14,14 @@
 #define MAX_EXPORT (4 * KIB)
 
 #define MINUTE_MS UINT64_C(60000)
+#define TICKET_MS (10 * MINUTE_MS)
 #define DAY_MS (MINUTE_MS * 60 * 24)
 #define MAX_LIFETIME_MS (DAY_MS * 36500)
 
 char *const tokens_role_names[] = {
-	[TOKEN__ROLE__AGENT] = "agent",
-	[TOKEN__ROLE__APPROVER] = "approver",
-	[TOKEN__ROLE__ADMIN] = "admin",
-	[TOKEN__ROLE__LINK] = "link",
+	[TOKEN__ROLE__AGENT] = "agent",	    [TOKEN__ROLE__APPROVER] = "approver",
+	[TOKEN__ROLE__ADMIN] = "admin",	    [TOKEN__ROLE__LINK] = "link",
+	[TOKEN__ROLE__MONITOR] = "monitor",
 };
 
 static int check_room(const Token *wanted, struct error *err)
@@ -79,6 +79,13 @@ int tokens_describe(const struct call *call, Token *view, char id[TOKEN_ID_LENGT
 	return 0;
 }
 
+int tokens_draw_secret(char ret[TOKEN_SECRET_TEXT], struct error *err)
+{
+	if (hex_draw(stpcpy(ret, TOKEN_PREFIX), TOKEN_DIGITS) < 0)
+		return fail(err, ERR_UNAVAILABLE, "cannot draw a secret: %m; try again");
+	return 0;
+}
+
 static int store(struct call *call, struct token *token, struct error *err)
 {
 	call->entry.outcome = "ok";
@@ -95,15 +102,14 @@ static int store(struct call *call, struct token *token, struct error *err)
 
 static int make(struct call *call, const Token *wanted, uint64_t lifetime_ms, struct error *err)
 {
-	char id[TOKEN_ID_LENGTH + 1], secret[TOKEN_SECRET_TEXT] = TOKEN_PREFIX;
+	char id[TOKEN_ID_LENGTH + 1], secret[TOKEN_SECRET_TEXT];
 	Token view = *wanted, *shown;
 	struct token *token;
 
 	if (tokens_check_maker(call, err) < 0 ||
-	    tokens_describe(call, &view, id, lifetime_ms, err) < 0 || check_room(&view, err) < 0)
+	    tokens_describe(call, &view, id, lifetime_ms, err) < 0 || check_room(&view, err) < 0 ||
+	    tokens_draw_secret(secret, err) < 0)
 		return -1;
-	if (hex_draw(secret + strlen(TOKEN_PREFIX), TOKEN_DIGITS) < 0)
-		return fail(err, ERR_UNAVAILABLE, "cannot draw a secret: %m; try again");
 	view.secret = secret;
 	shown = call->answer.token = call_own(call, message_copy(&view.base));
 	if (!shown)
@@ -119,10 +125,13 @@ int call_add_token(struct call *call, struct error *err)
 	const TokenCall *wanted = call->request->add_token;
 	Token view = TOKEN__INIT;
 
-	if ((unsigned)wanted->role > TOKEN__ROLE__ADMIN)
+	if ((unsigned)wanted->role > TOKEN__ROLE__MONITOR || wanted->role == TOKEN__ROLE__LINK)
 		return fail(err, ERR_INVALID_ARGUMENT,
-			    "a token's role is agent, approver or admin");
+			    "a token's role is agent, approver, admin or monitor");
 	call->entry.role = tokens_role_names[wanted->role];
+	if (wanted->role == TOKEN__ROLE__MONITOR && call->instance)
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "a monitor's token cannot be confined to a sandbox; leave that out");
 	if (wanted->lifetime_ms > MAX_LIFETIME_MS)
 		return fail(err, ERR_INVALID_ARGUMENT,
 			    "a lifetime is at most 100 years; give none for a token with no end");
@@ -132,6 +141,10 @@ int call_add_token(struct call *call, struct error *err)
 			    MAX_NOTE);
 	view.role = wanted->role;
 	view.note = wanted->note;
+	if (wanted->ticket) {
+		view.redeem_by_ns = clock_ns(CLOCK_REALTIME) + (int64_t)TICKET_MS * NS_PER_MS;
+		call->entry.reason = "ticket";
+	}
 	return make(call, &view, wanted->lifetime_ms, err);
 }
 

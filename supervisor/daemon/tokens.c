@@ -83,12 +83,25 @@ void tokens_delist(struct token *token)
 	tokens_drop(token);
 }
 
+int tokens_rehash(struct token *token, const char sha256[SHA256_TEXT])
+{
+	(void)tdelete(token, &by_hash, compare_hashes);
+	memcpy(token->sha256, sha256, SHA256_TEXT);
+	memcpy(token->stored->sha256, sha256, SHA256_TEXT);
+	token->ended |= !tsearch(token, &by_hash, compare_hashes);
+	return token->ended ? -1 : 0;
+}
+
+static bool is_ahead(int64_t end_ns)
+{
+	return !end_ns || clock_ns(CLOCK_REALTIME) < end_ns;
+}
+
 bool tokens_live(const struct token *token)
 {
 	const Token *view = token->view;
 
-	return !token->ended &&
-	       (!view->expires_ns || clock_ns(CLOCK_REALTIME) < view->expires_ns) &&
+	return !token->ended && is_ahead(view->expires_ns) && is_ahead(view->redeem_by_ns) &&
 	       (!*view->sandbox || registry_by_id(view->sandbox));
 }
 
@@ -96,10 +109,15 @@ static struct token *recognise(struct call *call, struct error *err)
 {
 	const Call *request = call->request;
 	char sha256[SHA256_TEXT];
+	struct token *token;
 
+	if (request->operation_case == CALL__OPERATION_REDEEM) {
+		tickets_hash(request->token, sha256);
+		if ((token = find(sha256)) && tokens_live(token))
+			return token;
+		return (void)tickets_refuse(err), NULL;
+	}
 	if (*request->token) {
-		struct token *token;
-
 		tokens_hash(request->token, sha256);
 		if (!(token = find(sha256)))
 			(void)tokens_refuse(err);
@@ -139,7 +157,7 @@ struct token *tokens_enlist(struct call *call, const Token *view, const char *se
 	char sha256[SHA256_TEXT];
 	struct token *token;
 
-	tokens_hash(secret, sha256);
+	(view->redeem_by_ns ? tickets_hash : tokens_hash)(secret, sha256);
 	stored.view = (Token *)view;
 	stored.sha256 = sha256;
 	stored.uid = tokens_user(call);

@@ -62,6 +62,9 @@ struct token *tokens_enlist(struct call *call, const Token *view, const char *se
 void tokens_store(const struct token *token);
 void tokens_delist(struct token *token);
 
+/* From now on it is known by this hash. Only for one that has made no others. */
+int tokens_rehash(struct token *token, const char sha256[SHA256_TEXT]) must_check;
+
 /* Ends those that are not live, with their calls and what they made, and erases them. */
 int tokens_sweep(struct error *err) must_check;
 
@@ -78,6 +81,13 @@ extern char *const tokens_role_names[];
 /* Whether a token that the call made would work. It may wait. */
 int tokens_check_maker(const struct call *call, struct error *err) must_check;
 
+int tokens_draw_secret(char ret[TOKEN_SECRET_TEXT], struct error *err) must_check;
+
 /* Fills in a new one's id and times, and the call's tenant and sandbox. */
 int tokens_describe(const struct call *call, Token *view, char id[TOKEN_ID_LENGTH + 1],
 		    uint64_t lifetime_ms, struct error *err) must_check;
+
+/* tickets.c */
+
+void tickets_hash(const char *secret, char ret[SHA256_TEXT]);
+int tickets_refuse(struct error *err);

@@ -193,6 +193,7 @@ def tour_tenant(api, box):
     assert api("addCredential", body=CREDENTIAL).status == 204
     assert [(one["name"], one["secret"]) for one in api.items("listCredentials")] == [("mine", "")]
     assert api("removeCredential", "mine").status == 204
+    api("redeemTicket", token=api("createToken", body={"ticket": True}).json(201)["secret"])
     agent = api("createToken", body={"sandbox": box, "note": "n", "lifetime_ms": 10**6}).json(201)
     assert api("whoami", token=agent["secret"]).json() == {
         **agent, "secret": "", "exposure": "private"}

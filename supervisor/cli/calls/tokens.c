@@ -5,8 +5,9 @@ static bool parse_role(const char *text, Token__Role *ret)
 {
 	char name[ENUM_TEXT];
 
-	for (*ret = TOKEN__ROLE__AGENT; *ret <= TOKEN__ROLE__ADMIN; ++*ret)
-		if (streq(text, json_format_enum(&token__role__descriptor, *ret, name)))
+	for (*ret = TOKEN__ROLE__AGENT; *ret <= TOKEN__ROLE__MONITOR; ++*ret)
+		if (*ret != TOKEN__ROLE__LINK &&
+		    streq(text, json_format_enum(&token__role__descriptor, *ret, name)))
 			return true;
 	return false;
 }
@@ -18,7 +19,7 @@ int cli_token_create(const struct arguments *arguments, struct error *err)
 	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
 	if (!parse_role(arguments_value(arguments, OPTION_ROLE, "agent"), &wanted.role))
-		return misuse(err, "--role is agent, approver or admin");
+		return misuse(err, "--role is agent, approver, admin or monitor");
 	wanted.lifetime_ms = arguments->numbers[OPTION_EXPIRES];
 	wanted.note = arguments_value(arguments, OPTION_NOTE, "");
 	call.sandbox = arguments_value(arguments, OPTION_SANDBOX, "");
