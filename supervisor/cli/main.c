@@ -103,6 +103,8 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_LEN(programs); i++)
 		if (streq(first, programs[i].name))
 			return hand_over(programs[i].path, argv + 1);
+	if (streq(first, "complete")) /* For the shells, and so not in the list. */
+		return hand_over(LIBEXEC_DIR "/complete", argv + 1);
 	if (streq(first, "--version"))
 		return puts("cubby " CUBBY_VERSION) == EOF;
 	return is_group ? offer_help(first, second) : offer_help(NULL, first);

@@ -1,7 +1,7 @@
 /* cubby-mcp, behind `cubby mcp`: a message a line, on the standard streams. */
 #include "common/fs.h"
-#include "supervisor/cli/cli.h"
 #include "supervisor/gateway/mcp/request.h"
+#include "supervisor/gateway/mcp/usage.h"
 #include "supervisor/gateway/thread.h"
 
 #include <inttypes.h>
@@ -12,16 +12,6 @@
 #define MAX_HELD (4 * MCP_MAX_MESSAGE) /* Of the messages of those. */
 #define STACK_SIZE (512 * KIB)
 #define LAST_CALLS_S 5 /* After the input ends, for a script that sent its calls and left. */
-
-static const struct cli_command command = {
-	.name = "mcp",
-	.operands = "",
-	.options = TAKES(TEMPLATE) | TAKES(SANDBOX) | TAKES(AGENT) | TAKES(TENANT),
-	.summary = "Serve sandboxes to a model, by MCP on the standard streams",
-	.details = "With --sandbox the model has only that one. With --agent it has only that\n"
-		   "agent's own, which is made from --template when it is first used.\n"
-		   "It acts as you, or as the token in $" TOKEN_VARIABLE ".\n",
-};
 
 /* Threads take turns at the input. One that has read a call does it, so nothing is handed over. */
 static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER;
@@ -165,14 +155,14 @@ int main(int argc, char **argv)
 
 	if (fs_fill_standard_streams() < 0)
 		return EXIT_FAILURE;
-	status = arguments_parse(&command, argc, argv, &arguments, &err);
+	status = arguments_parse(&mcp_command, argc, argv, &arguments, &err);
 	pin.sandbox = arguments_value(&arguments, OPTION_SANDBOX, "");
 	pin.template = arguments_value(&arguments, OPTION_TEMPLATE, "");
 	blank.backend.token = token ? token : "";
 	blank.backend.tenant = arguments_value(&arguments, OPTION_TENANT, "");
 	blank.backend.agent = arguments_value(&arguments, OPTION_AGENT, "");
 	if (status == 0 && arguments_has(&arguments, OPTION_HELP)) {
-		arguments_help(&command);
+		arguments_help(&mcp_command);
 		return EXIT_SUCCESS;
 	}
 	if (status == 0 && token && !*token)
