@@ -10,8 +10,8 @@ all: $(MAN_PAGES)
 $(MAN)/programs.inc: $(HAVE_OWN_HELP) common/paths.h $(GENERATED)
 	@mkdir -p $(@D)
 	@$(CC) $(PREPROCESS) -E -P $(HAVE_OWN_HELP) >$@.all
-	@sed -n '/^static const char help\[\] =/{:more; /; *$$/!{N; bmore}; \
-		s/.*/{ & fputs(help, stdout); }/p}' $@.all >$@
+	@sed -n -e '/^static const char help\[\] =/{:more; /; *$$/!{N; bmore}' \
+		-e 's/.*/{ & fputs(help, stdout); }/p}' $@.all >$@
 
 # Only the tables are wanted, so the functions that they name are left out.
 $(MAN)/help.txt: docs/man/help.c supervisor/cli/commands.c supervisor/cli/arguments.c \

@@ -6,6 +6,12 @@ SHARE := $(DESTDIR)$(PREFIX)/share/cubby
 SYSTEM := $(DESTDIR)$(if $(filter /usr /usr/local,$(PREFIX)),$(PREFIX)/lib,/etc)
 UNIT := $(SYSTEM)/systemd/system/cubby-sandboxes.service
 UDEV_RULE := $(SYSTEM)/udev/rules.d/59-cubby.rules
+DOC := $(DESTDIR)$(PREFIX)/share/doc/cubby
+man_path = $(DESTDIR)$(PREFIX)/share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
+BASH_COMPLETIONS := $(addprefix $(DESTDIR)$(PREFIX)/share/bash-completion/completions/,cubby cubbyd)
+# Debian's zsh has a folder of its own for packages.
+ZSH_FOLDER ?= $(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)
+ZSH_COMPLETION := $(DESTDIR)$(PREFIX)/share/zsh/$(ZSH_FOLDER)/_cubby
 
 PUBLIC_PROTOS := $(patsubst %,proto/%.proto,access api approval audit channel command error host network \
 	policy stored)
@@ -26,11 +32,17 @@ install: all
 	install -D -m 644 -t $(SHARE)/proto $(PUBLIC_PROTOS)
 	install -D -m 644 packaging/cubby-sandboxes.service $(UNIT)
 	install -D -m 644 packaging/59-cubby.rules $(UDEV_RULE)
+	install -D -m 644 -t $(DOC) docs/*.md
+	$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) $(call man_path,$(page)) &&) true
+	install -m 755 -t $(LIBEXEC) packaging/completions/complete
+	$(foreach path,$(BASH_COMPLETIONS),install -D -m 644 packaging/completions/cubby.bash $(path) &&) true
+	install -D -m 644 packaging/completions/_cubby $(ZSH_COMPLETION)
 	$(if $(DESTDIR),@echo 'Staged. On the host itself run $(PREFIX)/libexec/cubby/setup as root.',$(LIBEXEC)/setup)
 
 uninstall:
 	$(if $(DESTDIR),,[ ! -x $(LIBEXEC)/setup ] || $(LIBEXEC)/setup --undo)
 	rm -rf $(BIN)/cubby $(BIN)/cubbyd $(LIBEXEC) $(SHARE) $(UNIT) $(UDEV_RULE)
+	rm -rf $(DOC) $(foreach page,$(MAN_PAGES),$(call man_path,$(page))) $(BASH_COMPLETIONS) $(ZSH_COMPLETION)
 	@echo 'Left in place: /etc/cubby, /var/lib/cubby, and the user and group cubby.'
 
 demo: deps

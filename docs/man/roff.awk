@@ -56,9 +56,16 @@ function paragraph() {
 		print ".PP"
 }
 
+# The tag of a .TP must be one line.
 function item(tag, text) {
-	print ".TP"
-	put(tag)
+	if (length(tag) > 76) {
+		paragraph()
+		fill(tag)
+		print ".PD 0\n.IP \"\" 7\n.PD"
+	} else {
+		print ".TP 7"
+		put(tag)
+	}
 	fill(text == "" ? "\\&" : text)
 }
 
