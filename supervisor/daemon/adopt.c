@@ -2,9 +2,9 @@
 #include "supervisor/daemon/instance.h"
 
 #include "common/fs.h"
-#include "common/text.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/jobs.h"
+#include "supervisor/daemon/log_events.h"
 #include "supervisor/daemon/store.h"
 #include "supervisor/daemon/tokens.h"
 
@@ -72,6 +72,9 @@ static int rescue(char *id, struct error *err)
 	keeping_disconnect(instance);
 	instance->view->expires_ns = clock_ns(CLOCK_REALTIME);
 	instance->stored->acknowledged = instance->unsure = true;
+	log_event(LOG_WARNING, "rescue",
+		  LOG_FIELDS("sandbox", id, "tenant", instance->view->tenant),
+		  "sandbox %s is not in the database; it has expired, and its files are kept", id);
 	return instance_save(instance, err) < 0 ? -1 : registry_add(instance, err);
 }
 
@@ -85,7 +88,7 @@ static int rescue_all(struct error *err)
 		return survey ? fail(err, ERR_UNAVAILABLE, "cannot list the sandboxes: %m") : -1;
 	while ((entry = fs_next(dir)))
 		if (!registry_by_id(entry->d_name) && rescue(entry->d_name, err) < 0)
-			text_say("sandbox %s: %s", entry->d_name, err->message);
+			log_sandbox_trouble(entry->d_name, "", err);
 	return 0;
 }
 
@@ -99,6 +102,19 @@ static bool all_sure(void)
 	return true;
 }
 
+static void log_adoption(void)
+{
+	const struct instance *instance;
+	size_t count = 0, running = 0;
+
+	TAILQ_FOREACH(instance, &registry, link) {
+		count += instance->stored->acknowledged;
+		running += instance->stored->acknowledged && instance->view->state == RUNNING;
+	}
+	log_event(LOG_INFO, "adopt", NULL, "sandboxes taken over: %zu, of which %zu running%s",
+		  count, running, all_sure() ? "" : "; some keepers have yet to answer");
+}
+
 int adopt_all(struct error *err)
 {
 	int64_t deadline = deadline_in(ADOPTION_MS);
@@ -108,5 +124,6 @@ int adopt_all(struct error *err)
 		return -1;
 	while (!all_sure() && deadline_left_ms(deadline) > 0)
 		fiber_sleep(2);
+	log_adoption();
 	return 0;
 }

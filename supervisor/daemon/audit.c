@@ -1,6 +1,7 @@
 #include "supervisor/daemon/audit.h"
 
-#include "common/text.h"
+#include "supervisor/daemon/counters.h"
+#include "supervisor/daemon/log_events.h"
 #include "supervisor/daemon/store.h"
 
 #define AUDIT_VERSION 1
@@ -33,6 +34,12 @@ void audit_insert(const AuditRecord *given)
 				SQL_TEXT(entry.agent), SQL_TEXT(entry.operation),
 				SQL_TEXT(entry.outcome), SQL_MESSAGE(&entry)));
 	audit_bytes_added += audit_record__get_packed_size(&entry);
+	if (given->version)
+		return;
+	log_record(&entry);
+	/* jobs.c tries a command's end until it is stored, and only then counts it. */
+	if (!streq(entry.operation, "exit"))
+		counters_add_record(&entry);
 }
 
 /* What has happened cannot be undone for want of a record, so the admin is told instead. */
@@ -41,8 +48,11 @@ static void commit(const AuditRecord *entry)
 	struct error err;
 
 	if (store_commit(&err) < 0)
-		text_say("not recorded: %s of sandbox %s by uid %u, %s: %s", entry->operation,
-			 entry->sandbox, entry->uid, entry->outcome, err.message);
+		log_event(LOG_ERR, "not_recorded",
+			  LOG_FIELDS("sandbox", entry->sandbox, "tenant", entry->tenant,
+				     "operation", entry->operation, "outcome", entry->outcome),
+			  "not recorded: %s of sandbox %s by uid %u, %s: %s", entry->operation,
+			  entry->sandbox, entry->uid, entry->outcome, err.message);
 }
 
 void audit_record(const AuditRecord *entry)
@@ -110,7 +120,6 @@ int audit_recover(struct error *err)
 	}
 	store_release(&rows);
 	store_change("DELETE FROM intents", NULL);
-	if (store_commit(err) < 0)
-		text_say("%s", err->message); /* They stay for the next start. */
+	(void)store_commit(err); /* If that fails, they stay for the next start. */
 	return 0;
 }

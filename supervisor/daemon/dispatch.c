@@ -2,6 +2,8 @@
 #include "common/text.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
+#include "supervisor/daemon/counters.h"
+#include "supervisor/daemon/log_events.h"
 #include "supervisor/daemon/passes.h"
 
 #define MAX_AGENT 128
@@ -13,6 +15,7 @@ enum {
 	LIVE = 1 << 3,	   /* Not for one that has expired or is lost. */
 	SHOWS = 1 << 4,	   /* Its answer is the sandbox. */
 	MAY_NAME = 1 << 5, /* As ON_SANDBOX, if the call names one. */
+	OPEN = 1 << 6,	   /* Nobody is asked who they are. */
 	CHANGE = ON_SANDBOX | USES | LOCKED | LIVE | SHOWS,
 };
 
@@ -97,7 +100,7 @@ static const struct route {
 	ROUTE(LINK) = { call_link, AGENTS | CONFINED, ON_SANDBOX, "link" },
 	ROUTE(PASS) = { call_pass, AGENTS | CONFINED, ON_SANDBOX | LIVE | SHOWS, "pass" },
 
-	ROUTE(HEALTH) = { call_health, ALL | LINKS | MONITORS | CONFINED | PASSES },
+	ROUTE(HEALTH) = { call_health, 0, OPEN },
 	ROUTE(METRICS) = { call_metrics, ALL | MONITORS },
 	ROUTE(HOST) = { call_host, ADMINS },
 	ROUTE(TENANTS) = { call_tenants, ALL },
@@ -324,6 +327,7 @@ void dispatch_call(struct client *client, struct received *received)
 	Call request = *received->call; /* A token may fill in parts of it. */
 	struct call call = { client, &request, &received->fds, .entry = AUDIT_RECORD__INIT,
 			     .answer = ANSWER__INIT };
+	const int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
 	struct error err, later;
 	Failure failure;
 	int result = -1;
@@ -332,6 +336,8 @@ void dispatch_call(struct client *client, struct received *received)
 	if (!route->run)
 		error_set(&err, ERR_INVALID_ARGUMENT,
 			  "the call names no operation that this daemon knows");
+	else if (route->flags & OPEN)
+		result = route->run(&call, &err);
 	else if (identify(&call, received, &err) == 0 && admit(route, &call, &request, &err) == 0)
 		result = run(route, &call, &err);
 	if (client->cut_off) {
@@ -339,7 +345,10 @@ void dispatch_call(struct client *client, struct received *received)
 			audit_finish(&call, "ok");
 		result = tokens_refuse(&err);
 	}
+	counters_add_call(&call, result < 0 ? &err : NULL, began_ns);
 	if (result < 0) {
+		if (!(route->flags & OPEN))
+			log_failure(&call, &err);
 		failure = failure_from_error(&err);
 		call.answer = (Answer)ANSWER__INIT;
 		call.answer.failure = &failure;

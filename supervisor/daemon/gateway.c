@@ -3,8 +3,8 @@
 
 #include "common/paths.h"
 #include "common/process.h"
-#include "common/text.h"
 #include "supervisor/daemon/client.h"
+#include "supervisor/daemon/log.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -107,7 +107,8 @@ static void keep_running(void *unused)
 		while (hear_gateway(NO_DEADLINE, &err) >= 0)
 			continue;
 		do {
-			text_say("%s; starting it again", err.message);
+			log_event(LOG_ERR, "gateway_died", NULL, "%s; starting it again",
+				  err.message);
 			end_gateway();
 			fiber_sleep(deadline_left_ms(gateway.next_start));
 		} while (start_one(&err) < 0);

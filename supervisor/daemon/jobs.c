@@ -4,9 +4,9 @@
  */
 #include "supervisor/daemon/jobs.h"
 
-#include "common/text.h"
 #include "supervisor/daemon/app.h"
 #include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/counters.h"
 #include "supervisor/daemon/store.h"
 
 #include <signal.h>
@@ -156,7 +156,10 @@ static int store_end(const struct job *job, struct error *err)
 		prune(job->instance, true);
 	if (command->id % KEPT_COMMANDS == 0)
 		prune(job->instance, false);
-	return store_commit(err);
+	if (store_commit(err) < 0)
+		return -1;
+	counters_add_record(&entry);
+	return 0;
 }
 
 /* Returns false if it cannot be stored yet. */

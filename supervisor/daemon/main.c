@@ -1,9 +1,9 @@
 /* cubbyd: holds every tenant's long-lived sandboxes. It has no privilege, and may be killed. */
 #include "common/fs.h"
 #include "common/paths.h"
-#include "common/text.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/gateway.h"
+#include "supervisor/daemon/log.h"
 #include "supervisor/daemon/store.h"
 
 #include <fcntl.h>
@@ -20,10 +20,11 @@
 #define HANDOVER_MS 1000 /* A daemon that was just killed may not have let go yet. */
 
 static const char help[] =
-	"Usage: cubbyd [--http ADDRESS:PORT [OPTIONS]]\n\n"
+	"Usage: cubbyd [--log-level LEVEL] [--http ADDRESS:PORT [OPTIONS]]\n\n"
 	"Holds long-lived sandboxes, and serves `cubby` and other clients on\n" SOCKET_PATH ".\n"
 	"Start it as root, and it becomes the user " DAEMON_USER ". It stays in the foreground.\n"
 	"Stopping it stops no sandbox: the next daemon takes them over.\n\n"
+	"  --log-level LEVEL      error, warning, notice, info (the default) or debug\n"
 	"  --http ADDRESS:PORT    also serve HTTP and MCP, as in 127.0.0.1:7080\n"
 	"  --tls-cert FILE        with TLS: the certificate and its chain, as PEM\n"
 	"  --tls-key FILE         and its key\n"
@@ -109,7 +110,8 @@ static int open_socket(struct error *err)
 
 static _Noreturn void give_up(const struct error *err)
 {
-	text_say("%s: %s", error_name(err->code), err->message);
+	log_announce(LOG_ERR, "fatal", "%s: %s", error_name(err->code), err->message);
+	log_finish();
 	exit(EXIT_FAILURE);
 }
 
@@ -119,6 +121,8 @@ static void serve(void *unused)
 	int listener;
 
 	(void)unused;
+	log_event(LOG_INFO, "startup", LOG_FIELDS("version", CUBBY_VERSION),
+		  "cubbyd " CUBBY_VERSION " is starting");
 	/* Clients wait in its queue until the sandboxes have been adopted. */
 	listener = open_socket(&err);
 	if (listener < 0 || store_open(&err) < 0 || adopt_all(&err) < 0)
@@ -131,7 +135,8 @@ static void serve(void *unused)
 		(void)unlink(SOCKET_PATH);
 		give_up(&err);
 	}
-	text_say("listening on " SOCKET_PATH "%s%s", *gateway.url ? " and " : "", gateway.url);
+	log_announce(LOG_NOTICE, "listening", "listening on " SOCKET_PATH "%s%s",
+		     *gateway.url ? " and " : "", gateway.url);
 	client_serve(listener);
 }
 
@@ -144,6 +149,8 @@ static void leave(void *unused)
 	(void)unlink(SOCKET_PATH);
 	if (store_flush(&err) < 0)
 		give_up(&err);
+	log_event(LOG_NOTICE, "shutdown", NULL, "cubbyd has stopped; its sandboxes go on");
+	log_finish();
 	_exit(EXIT_SUCCESS);
 }
 
@@ -189,6 +196,7 @@ static void read_options(int argc, char **argv, struct gateway_options *ret)
 		{ "plain-http", no_argument, NULL, 'p' },
 		{ "origin", required_argument, NULL, 'o' },
 		{ "ports-domain", required_argument, NULL, 'd' },
+		{ "log-level", required_argument, NULL, 'l' },
 		{ "version", no_argument, NULL, 'v' },
 		{ "help", no_argument, NULL, 'h' },
 		{ NULL },
@@ -207,12 +215,15 @@ static void read_options(int argc, char **argv, struct gateway_options *ret)
 			ret->origins[ret->n_origins++] = optarg;
 		else if (code == 'd')
 			ret->ports_domain = optarg;
+		else if (code == 'l' && log_level_named(optarg) >= 0)
+			log_level = log_level_named(optarg);
 		else if (code == 'v')
 			exit(puts("cubbyd " CUBBY_VERSION) == EOF);
 		else
 			leave_with_help(code == 'h' ? stdout : stderr);
 	}
-	if (optind < argc || (argc > 1 && !ret->address))
+	if (optind < argc || (!ret->address && (ret->certificate || ret->key || ret->plain ||
+						ret->n_origins || ret->ports_domain)))
 		leave_with_help(stderr);
 }
 
@@ -226,7 +237,8 @@ int main(int argc, char **argv)
 	(void)setvbuf(stderr, NULL, _IOLBF, 0);
 	read_options(argc, argv, &options);
 	(void)umask(077);
-	if ((options.address && gateway_plan(&options, &gateway, &err) < 0) ||
+	if (log_start(&err) < 0 ||
+	    (options.address && gateway_plan(&options, &gateway, &err) < 0) ||
 	    become_user(&err) < 0 || be_the_only_one(&err) < 0 || start_loop(&err) < 0)
 		give_up(&err);
 	return event_base_loop(fiber_loop, EVLOOP_NO_EXIT_ON_EMPTY) < 0;

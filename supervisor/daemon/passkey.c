@@ -5,7 +5,7 @@
 #include "common/fs.h"
 #include "common/hex.h"
 #include "common/paths.h"
-#include "common/text.h"
+#include "supervisor/daemon/log.h"
 #include "supervisor/daemon/passes.h"
 
 #include <nettle/hmac.h>
@@ -44,8 +44,9 @@ int passkey_load(struct error *err)
 		if (hex_draw(stpcpy(key, KEY_VERSION), KEY_DIGITS) < 0)
 			return fail(err, ERR_UNAVAILABLE, "cannot draw a key: %m; try again");
 		if (write_key(key) < 0)
-			text_say("cannot write " KEY_FILE
-				 ": %m; passes will last only until cubbyd restarts");
+			log_event(LOG_WARNING, "trouble", NULL,
+				  "cannot write " KEY_FILE
+				  ": %m; passes will last only until cubbyd restarts");
 	}
 	hmac_sha256_set_key(&keyed, KEY_DIGITS, (const uint8_t *)key + strlen(KEY_VERSION));
 	return 0;

@@ -4,8 +4,8 @@
  */
 #include "supervisor/daemon/instance.h"
 
-#include "common/text.h"
 #include "supervisor/daemon/jobs.h"
+#include "supervisor/daemon/log.h"
 
 #define MAX_AGE_MS 600000 /* For changes to the host that the launcher does not look for. */
 #define LOOK_MS 1000
@@ -79,7 +79,7 @@ static int add_one(const Template *template, struct error *err)
 	return 0;
 }
 
-static unsigned count_ready(const Template *template)
+unsigned pool_count(const Template *template)
 {
 	const struct instance *instance;
 	unsigned ready = 0;
@@ -99,7 +99,7 @@ static int64_t top_up(const Policy *policy)
 	for (size_t i = 0; i < policy->n_templates; i++) {
 		const Template *template = policy->templates[i];
 		const Spec *spec = policy_find(policy, specs, template->spec);
-		unsigned ready = spec && spec->warm ? count_ready(template) : 0;
+		unsigned ready = spec && spec->warm ? pool_count(template) : 0;
 
 		/* Buckets are mounted with a tenant's keys. */
 		if (!spec || ready >= spec->warm || template->n_buckets > 0)
@@ -113,7 +113,8 @@ static int64_t top_up(const Policy *policy)
 			pause_ms = 0;
 			continue;
 		}
-		text_say("cannot warm a sandbox of template %s: %s", template->name, err.message);
+		log_event(LOG_WARNING, "warming_failed", LOG_FIELDS("template", template->name),
+			  "cannot warm a sandbox of template %s: %s", template->name, err.message);
 		failed = true;
 	}
 	return failed && pause_ms ? RETRY_MS : pause_ms;

@@ -1,11 +1,11 @@
 /* The changes of a sandbox's state, whether a call or the clock asks for them. */
 #include "supervisor/daemon/instance.h"
 
-#include "common/text.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/lines.h"
+#include "supervisor/daemon/log_events.h"
 #include "supervisor/daemon/ports.h"
 #include "supervisor/daemon/store.h"
 
@@ -35,7 +35,7 @@ void states_note(struct instance *instance, Sandbox__State state)
 		ports_end(instance);
 	}
 	if (*view->tenant && instance_save(instance, &err) < 0)
-		text_say("sandbox %s: %s", view->id, err.message);
+		log_sandbox_trouble(view->id, view->tenant, &err);
 	tender_notify(instance);
 }
 

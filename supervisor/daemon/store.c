@@ -1,12 +1,14 @@
 #include "supervisor/daemon/store.h"
 
 #include "common/paths.h"
-#include "common/text.h"
+#include "supervisor/daemon/counters.h"
+#include "supervisor/daemon/log.h"
 
 #include <fcntl.h>
 
 #define DATABASE DAEMON_DIR "/cubby.db"
 #define FLUSH_MS 1000
+#define STUCK_MS 60000
 #define CHECKPOINT_PAGES 4000
 #define MAX_LOG_PAGES 16000 /* If writes never pause, the main thread must finish a checkpoint. */
 #define MAX_STATEMENTS 96
@@ -51,6 +53,7 @@ static const char *const migrations[] = { format_1, format_2, format_3 };
 static sqlite3 *database, *checkpointer;
 static int log_fd = -1, log_pages, first_failure;
 static uint64_t commits, flushed;
+static int64_t flush_due = NO_DEADLINE; /* Past while flushing fails, or is stuck. */
 static struct waiters changed, overgrown;
 
 static struct {
@@ -60,6 +63,8 @@ static struct {
 
 static int store_failed(int code, struct error *err)
 {
+	counters.store_failures++;
+	log_event(LOG_ERR, "store_failed", NULL, DATABASE ": %s", sqlite3_errstr(code));
 	if (code == SQLITE_FULL)
 		return fail(
 			err, ERR_LIMIT_REACHED,
@@ -202,6 +207,19 @@ int store_flush(struct error *err)
 	return 0;
 }
 
+/* The change comes to nothing, but it is written to the log like any other. */
+int store_check(struct error *err)
+{
+	store_begin();
+	store_change("INSERT INTO intents VALUES (0, NULL)", NULL);
+	store_change("DELETE FROM intents WHERE id = 0", NULL);
+	if (store_commit(err) < 0)
+		return -1;
+	if (deadline_left_ms(flush_due) == 0)
+		return fail(err, ERR_UNAVAILABLE, "the disk has not taken the database's changes");
+	return 0;
+}
+
 static void checkpoint(void *unused)
 {
 	(void)unused;
@@ -216,8 +234,8 @@ static void keep_flushing(void *unused)
 		if (commits == flushed)
 			(void)fiber_wait(&changed, NULL, 0, NO_DEADLINE);
 		fiber_sleep(FLUSH_MS / 10); /* Let the call that woke this finish first. */
-		if (store_flush(&err) < 0)
-			text_say("%s", err.message);
+		flush_due = deadline_in(STUCK_MS);
+		flush_due = store_flush(&err) < 0 ? 0 : NO_DEADLINE;
 		if (log_pages > CHECKPOINT_PAGES)
 			fiber_offload(checkpoint, NULL);
 	}

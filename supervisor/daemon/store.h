@@ -45,6 +45,9 @@ int store_commit(struct error *err);
 
 int store_flush(struct error *err) must_check;
 
+/* Fails unless a change can be made now, and earlier ones have been reaching the disk. */
+int store_check(struct error *err) must_check;
+
 /* For long reading, in fiber_offload(): a connection and a statement of the caller's own. */
 struct reader {
 	sqlite3 *database;

@@ -2,6 +2,7 @@
 
 #include "common/paths.h"
 #include "supervisor/daemon/fiber.h"
+#include "supervisor/daemon/log.h"
 #include "supervisor/daemon/message.h"
 #include "supervisor/sandbox/sandbox.h"
 
@@ -51,6 +52,12 @@ static int ask(const struct stat *file, struct error *err)
 				   take_fd(&fds.fd[1]),
 				   *file };
 	launcher.reply = NULL;
+	log_event(
+		latest ? LOG_NOTICE : LOG_INFO, "policy", NULL,
+		"%s is in force; specs: %zu, environments: %zu, templates: %zu, listed tenants: %zu",
+		latest ? "a new policy" : "the policy", survey->policy->n_specs,
+		survey->policy->n_environments, survey->policy->n_templates,
+		survey->policy->n_tenants);
 	survey_drop(&latest);
 	latest = survey;
 	return 0;

@@ -1,13 +1,13 @@
 /* What happens to a sandbox with nobody asking: expiry, idling, and giving back what is spare. */
 #include "supervisor/daemon/instance.h"
 
-#include "common/text.h"
 #include "supervisor/daemon/app.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/buckets.h"
 #include "supervisor/daemon/jobs.h"
 #include "supervisor/daemon/life.h"
 #include "supervisor/daemon/lines.h"
+#include "supervisor/daemon/log_events.h"
 #include "supervisor/daemon/usage.h"
 
 #include <sys/param.h>
@@ -169,7 +169,7 @@ static void tend(void *context)
 		instance->tender_due = MIN(next_due(instance), deadline_in(CLOCK_MS));
 		(void)fiber_wait(&instance->tender, NULL, 0, instance->tender_due);
 		if (deadline_left_ms(next_due(instance)) == 0 && do_a_chore(instance, &err) < 0) {
-			text_say("sandbox %s: %s", instance->view->id, err.message);
+			log_sandbox_trouble(instance->view->id, instance->view->tenant, &err);
 			instance->retry_at = deadline_in(RETRY_MS);
 		}
 	}

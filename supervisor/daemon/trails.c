@@ -4,6 +4,7 @@
  */
 #include "common/fs.h"
 #include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/counters.h"
 #include "supervisor/daemon/store.h"
 #include "supervisor/daemon/usage.h"
 #include "supervisor/trail.h"
@@ -29,22 +30,28 @@ static void close_file(FILE **file)
 }
 #define auto_file __attribute__((cleanup(close_file)))
 
-static void take_record(const AuditRecord *record)
+static void take_record(const AuditRecord *record, uint64_t amounts[COUNTED_KINDS])
 {
 	const bool from_launcher = streq(record->source, "launcher");
 	/* Of what the daemon asked for, it has its own records, which also say for whom. */
 	const bool repeated = from_launcher && record->uid == getuid() && !*record->destination;
+	uint64_t amount;
+	const int kind = repeated ? -1 : counters_kind_of(record, &amount);
 
 	if (from_launcher && record->usage)
 		usage_store(record->tenant, record->sandbox, record->usage);
 	else if (!repeated)
 		audit_insert(record);
+	if (kind >= 0)
+		amounts[kind] += amount;
 }
 
 /* Returns whether there may be more, or -1. */
 static int take_batch(FILE *log, const char *tenant, int64_t began)
 {
 	const off_t limit = ftello(log) + (off_t)BATCH_BYTES;
+	struct tenant_counters *own = counters_of(tenant);
+	uint64_t amounts[COUNTED_KINDS] = { 0 };
 	struct error ignored;
 	bool more = true;
 
@@ -54,11 +61,15 @@ static int take_batch(FILE *log, const char *tenant, int64_t began)
 
 		more = record != NULL;
 		if (more)
-			take_record(record);
+			take_record(record, amounts);
 	}
 	store_change("INSERT INTO trails VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET taken = ?3",
 		     SQL_VALUES(SQL_TEXT(tenant), SQL_NUMBER(began), SQL_NUMBER(ftello(log))));
-	return store_commit(&ignored) < 0 ? -1 : more;
+	if (store_commit(&ignored) < 0)
+		return -1;
+	for (size_t i = 0; own && i < COUNTED_KINDS; i++)
+		own->records[i] += amounts[i];
+	return more;
 }
 
 /* A file is known by the time of its first record, since rotation changes its name. */

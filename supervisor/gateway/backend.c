@@ -1,8 +1,10 @@
 #include "supervisor/gateway/backend.h"
 
 #include "proto/gateway.pb-c.h"
+#include "supervisor/deadline.h"
 
 #include <pthread.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 #define MAX_SPARES 256
@@ -35,6 +37,18 @@ static int take_spare(void)
 	}
 }
 
+static int send_on_channel(const GatewayEvent *event, const struct frame_fds *fds, int64_t deadline)
+{
+	const struct timespec limit = deadline_as_monotonic(deadline);
+	int result;
+
+	if ((errno = pthread_mutex_clocklock(&channel_lock, CLOCK_MONOTONIC, &limit)))
+		return -1;
+	result = frame_send(channel, &event->base, fds, deadline);
+	(void)pthread_mutex_unlock(&channel_lock);
+	return result;
+}
+
 static int open_by_channel(struct dialogue *dialogue, struct error *err)
 {
 	auto_fds struct frame_fds theirs = { 0 };
@@ -45,10 +59,8 @@ static int open_by_channel(struct dialogue *dialogue, struct error *err)
 	if (result == 0) {
 		theirs.count = 1;
 		dialogue->socket = theirs.fd[1];
-		(void)pthread_mutex_lock(&channel_lock);
-		result =
-			frame_send(channel, &event.base, &theirs, deadline_in(CHANNEL_PATIENCE_MS));
-		(void)pthread_mutex_unlock(&channel_lock);
+		result = send_on_channel(&event, &theirs,
+					 MIN(dialogue->deadline, deadline_in(CHANNEL_PATIENCE_MS)));
 	}
 	return result < 0 ? fail(err, ERR_UNAVAILABLE, "cannot reach cubbyd (%m); try again") : 0;
 }

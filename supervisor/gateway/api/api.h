@@ -12,6 +12,7 @@
 #define API_SANDBOXES "/v1/sandboxes/"
 #define EVENTS_TYPE "text/event-stream"
 #define BYTES_TYPE "application/octet-stream"
+#define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
 #define FORM_TYPE "multipart/form-data"
 #define USUAL_TERM "TERM=xterm-256color"
 

@@ -25,27 +25,38 @@ static const char *const glossary[][2] = {
 	{ "encoding", "Of stdout and stderr. Text has U+FFFD for bytes that are not UTF-8." },
 	{ "env", "Variables. In a query, each is NAME=value." },
 	{ "excludes", "Globs for what the archive's transfer leaves out." },
+	{ "failed", "Only records whose outcome is an error code." },
 	{ "files", "At most 100, written before the command runs." },
 	{ "follow", "Go on with what comes later." },
 	{ "format", "Of the archive. The default is tar.gz." },
+	{ "history", "A line for each recent measurement of `sandbox`, oldest first." },
 	{ "keep_ms", "Keep the files only this long, if that is less than the spec's retention." },
 	{ "last", "Only this many records, the newest." },
 	{ "lifetime_ms", "How long the token or the link lasts." },
 	{ "limit", "The most items in the page: 100, unless this says from 1 to 1000." },
 	{ "link", "Keep the workspace for a while, and give a link that downloads it." },
+	{ "live", "Only the sandboxes that are running or paused." },
 	{ "max_output", "The bytes kept of each stream: 1 MiB, unless this says up to 8 MiB." },
 	{ "mode", "A new file's permissions, in octal. The default is 644." },
+	{ "newest_first", "In the opposite order." },
 	{ "offset", "Leave out this many bytes, counted over both streams." },
+	{ "only", "Only these sandboxes, at most 100." },
 	{ "path", "Relative to the workspace, or absolute as a command would write it." },
 	{ "port", "A number, or `app` for the template's app." },
 	{ "sandbox", "Only this sandbox." },
+	{ "search", "Part of an id, a name, an agent, a template, a tenant or a label." },
 	{ "shared", "A name, under which agents can share it." },
 	{ "signal", "Its number. The default, 9, kills all that the command started." },
 	{ "snapshot", "Start from this snapshot's files." },
+	{ "states", "Only sandboxes in one of these states." },
 	{ "sync", "Reply only when it is on the disk." },
 	{ "tenant", "For root's admin token: the tenant to act for." },
+	{ "terminal", "Give a background command a terminal of this size." },
+	{ "ticket", "Reply with a ticket, which /v1/redeem exchanges for the token, once." },
 	{ "timeout_ms", "The default is the spec's command_timeout, or in the background none." },
+	{ "totals", "Only the tenants' lines, as last measured." },
 	{ "url", "Fill the workspace from the archive there." },
+	{ "window", "The new size of the command's terminal." },
 };
 
 static const struct {
@@ -220,6 +231,8 @@ static json_t *success_of(const struct api_route *route)
 
 	if (route->flags & API_DOWNLOAD)
 		add_content(success, BYTES_TYPE, file_schema());
+	else if (route->flags & API_TEXT)
+		add_content(success, METRICS_TYPE, text_schema());
 	else if (api_status(route) != 204 && route->serve != api_serve_events)
 		add_content(success, JSON_TYPE, reply_schema(route));
 	if (route->flags & API_EVENTS)
@@ -230,6 +243,7 @@ static json_t *success_of(const struct api_route *route)
 
 static json_t *responses_of(const struct api_route *route)
 {
+	const bool has_caller = route->operation && route->operation != CALL__OPERATION_HEALTH;
 	json_t *responses = json_object();
 	char status[16];
 
@@ -245,8 +259,7 @@ static json_t *responses_of(const struct api_route *route)
 		    response("The range is past the end", JSON_TYPE,
 			     written(&failure__descriptor)));
 	}
-	for (size_t i = route->operation ? 0 : ARRAY_LEN(failures) - 1; i < ARRAY_LEN(failures);
-	     i++)
+	for (size_t i = has_caller ? 0 : ARRAY_LEN(failures) - 1; i < ARRAY_LEN(failures); i++)
 		set(responses, failures[i].status,
 		    json_pack("{ss+}", "$ref", "#/components/responses/", failures[i].name));
 	return responses;
