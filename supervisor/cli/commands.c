@@ -133,7 +133,7 @@ const struct cli_command cli_commands[] = {
 	  TAKES(ROLE) | TAKES(SANDBOX) | TAKES(EXPIRES) | TAKES(NOTE) | LISTS,
 	  "Make a token, and print it",
 	  "It is shown only this once. HTTP takes it as a bearer token, and other commands\n"
-	  "from $CUBBY_TOKEN.\n" },
+	  "from $CUBBY_TOKEN. By default it is an agent's, and has no end.\n" },
 	{ "token ls", cli_token_list, "", 0, 0, TAKES(SANDBOX) | LISTS,
 	  "List the tokens and links" },
 	{ "token rm", cli_token_remove, "ID", 1, 1, TAKES(TENANT), "Revoke a token or a link",
@@ -156,7 +156,10 @@ const struct cli_command cli_commands[] = {
 	  "Watch what the running sandboxes are using" },
 	{ "console", cli_console, "", 0, 0,
 	  TAKES(ROLE) | TAKES(SANDBOX) | TAKES(EXPIRES) | TAKES(HTTP) | TAKES(OFF) | TAKES(TENANT),
-	  "Print a link that signs you in to the web console" },
+	  "Print a link that signs you in to the web console",
+	  "The link works once, within ten minutes. By default it signs you in as your tenant's\n"
+	  "admin, for 12 hours. If cubbyd serves no HTTP, root's call turns that on, at\n"
+	  "127.0.0.1:7080, until `sudo cubby console --off`.\n" },
 	{ "doctor", cli_doctor, "", 0, 0, TAKES(TEMPLATE) | TAKES(TENANT),
 	  "Check this host, and say how to fix what is wrong",
 	  "It ends by trying a real sandbox, from the template that you name or your first.\n" },

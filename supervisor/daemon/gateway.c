@@ -20,6 +20,8 @@ static struct {
 	const struct gateway_plan *plan;
 	int channel, process;
 	int64_t next_start;
+	bool stopping;
+	struct waiters stopped;
 } gateway = { .channel = -1, .process = -1 };
 
 static void end_gateway(void)
@@ -98,27 +100,59 @@ static int start_one(struct error *err)
 	return ready;
 }
 
+static void serve_until_it_ends(struct error *err)
+{
+	while (!gateway.stopping && hear_gateway(NO_DEADLINE, err) >= 0)
+		continue;
+}
+
+static void give_up(void)
+{
+	end_gateway();
+	gateway.plan = NULL;
+	gateway.stopping = false;
+	fiber_wake(&gateway.stopped);
+}
+
 static void keep_running(void *unused)
 {
 	struct error err;
 
 	(void)unused;
-	for (;;) {
-		while (hear_gateway(NO_DEADLINE, &err) >= 0)
-			continue;
-		do {
-			log_event(LOG_ERR, "gateway_died", NULL, "%s; starting it again",
-				  err.message);
-			end_gateway();
-			fiber_sleep(deadline_left_ms(gateway.next_start));
-		} while (start_one(&err) < 0);
+	serve_until_it_ends(&err);
+	while (!gateway.stopping) {
+		log_event(LOG_ERR, "gateway_died", NULL, "%s; starting it again", err.message);
+		end_gateway();
+		fiber_sleep(deadline_left_ms(gateway.next_start));
+		if (start_one(&err) > 0)
+			serve_until_it_ends(&err);
 	}
+	give_up();
 }
 
 int gateway_start(const struct gateway_plan *plan, struct error *err)
 {
+	int result;
+
 	gateway.plan = plan;
-	if (start_one(err) < 0)
-		return -1;
-	return fiber_start(keep_running, NULL) < 0 ? no_memory(err) : 0;
+	result = start_one(err);
+	if (result > 0)
+		result = fiber_start(keep_running, NULL) < 0 ? no_memory(err) : 0;
+	if (result < 0)
+		give_up();
+	return result;
+}
+
+/* Its fiber may be waiting on the channel, which therefore cannot be closed here. */
+void gateway_stop(void)
+{
+	gateway.stopping = true;
+	(void)shutdown(gateway.channel, SHUT_RDWR);
+	while (gateway.plan)
+		(void)fiber_wait(&gateway.stopped, NULL, 0, NO_DEADLINE);
+}
+
+const struct gateway_plan *gateway_current(void)
+{
+	return gateway.plan;
 }

@@ -111,9 +111,33 @@ static int listen_at(struct authority *where)
 	return take_fd(&listener);
 }
 
-int gateway_plan(const struct gateway_options *options, struct gateway_plan *ret, struct error *err)
+static void format_url(const struct authority *where, bool secure, char ret[GATEWAY_URL_TEXT])
 {
 	char text[AUTHORITY_TEXT];
+
+	(void)snprintf(ret, GATEWAY_URL_TEXT, "%s://%s", secure ? "https" : "http",
+		       authority_format(where, text));
+}
+
+static void describe(const struct gateway_options *options, struct authority where,
+		     struct gateway_plan *ret)
+{
+	bool secure = options->key;
+
+	(void)authority_format(&where, ret->address);
+	format_url(&where, secure, ret->url);
+	/* Not by the name localhost, whose other address anybody could be listening on. */
+	if (streq(where.host, "0.0.0.0") || (!where.is_address && !secure))
+		(void)stpcpy(where.host, "127.0.0.1");
+	if (streq(where.host, "::"))
+		(void)stpcpy(where.host, "::1");
+	if (options->n_origins > 0)
+		(void)!authority_parse_origin(options->origins[0], &where, &secure);
+	format_url(&where, secure, ret->origin);
+}
+
+int gateway_plan(const struct gateway_options *options, struct gateway_plan *ret, struct error *err)
+{
 	struct authority where;
 
 	gateway_setup__init(&ret->setup);
@@ -140,7 +164,6 @@ int gateway_plan(const struct gateway_options *options, struct gateway_plan *ret
 	if (ret->listener < 0)
 		return fail(err, errno == EADDRINUSE ? ERR_IN_USE : ERR_UNAVAILABLE,
 			    "cannot listen on %s: %m", options->address);
-	(void)snprintf(ret->url, sizeof ret->url, "%s://%s", options->key ? "https" : "http",
-		       authority_format(&where, text));
+	describe(options, where, ret);
 	return 0;
 }

@@ -25,7 +25,7 @@ static const char help[] =
 	"Start it as root, and it becomes the user " DAEMON_USER ". It stays in the foreground.\n"
 	"Stopping it stops no sandbox: the next daemon takes them over.\n\n"
 	"  --log-level LEVEL      error, warning, notice, info (the default) or debug\n"
-	"  --http ADDRESS:PORT    also serve HTTP and MCP, as in 127.0.0.1:7080\n"
+	"  --http ADDRESS:PORT    serve HTTP, MCP and the console, as in 127.0.0.1:7080\n"
 	"  --tls-cert FILE        with TLS: the certificate and its chain, as PEM\n"
 	"  --tls-key FILE         and its key\n"
 	"  --plain-http           allow an address other than loopback with no TLS\n"
@@ -118,6 +118,7 @@ static _Noreturn void give_up(const struct error *err)
 static void serve(void *unused)
 {
 	struct error err;
+	const char *url;
 	int listener;
 
 	(void)unused;
@@ -135,8 +136,11 @@ static void serve(void *unused)
 		(void)unlink(SOCKET_PATH);
 		give_up(&err);
 	}
+	if (!*gateway.url)
+		gateway_resume();
+	url = gateway_current() ? gateway_current()->url : "";
 	log_announce(LOG_NOTICE, "listening", "listening on " SOCKET_PATH "%s%s",
-		     *gateway.url ? " and " : "", gateway.url);
+		     *url ? " and " : "", url);
 	client_serve(listener);
 }
 

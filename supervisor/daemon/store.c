@@ -46,8 +46,13 @@ static const char format_3[] = "BEGIN;"
 			       "PRAGMA user_version = 3;"
 			       "COMMIT";
 
+static const char format_4[] = "BEGIN;"
+			       "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);"
+			       "PRAGMA user_version = 4;"
+			       "COMMIT";
+
 /* Each leads from the format before it, whole or not at all. A new database goes through all. */
-static const char *const migrations[] = { format_1, format_2, format_3 };
+static const char *const migrations[] = { format_1, format_2, format_3, format_4 };
 #define FORMAT ((int64_t)ARRAY_LEN(migrations))
 
 static sqlite3 *database, *checkpointer;

@@ -1,4 +1,6 @@
 /* `cubby token`. */
+#include "supervisor/cli/calls/tokens.h"
+
 #include "supervisor/cli/listing.h"
 
 static bool parse_role(const char *text, Token__Role *ret)
@@ -12,22 +14,37 @@ static bool parse_role(const char *text, Token__Role *ret)
 	return false;
 }
 
-int cli_token_create(const struct arguments *arguments, struct error *err)
+int tokens_read_options(const struct arguments *arguments, TokenCall *wanted, struct error *err)
+{
+	if (arguments_has(arguments, OPTION_ROLE) &&
+	    !parse_role(arguments_value(arguments, OPTION_ROLE, ""), &wanted->role))
+		return misuse(err, "--role is agent, approver, admin or monitor");
+	wanted->lifetime_ms = arguments->numbers[OPTION_EXPIRES] ?: wanted->lifetime_ms;
+	wanted->note = arguments_value(arguments, OPTION_NOTE, wanted->note);
+	return 0;
+}
+
+int tokens_create(const struct arguments *arguments, TokenCall *wanted, struct dialogue *remote,
+		  struct error *err)
 {
 	Call call = remote_call(arguments, CALL__OPERATION_ADD_TOKEN);
+
+	call.sandbox = arguments_value(arguments, OPTION_SANDBOX, "");
+	call.add_token = wanted;
+	if (dialogue_ask(remote, &call, err) < 0)
+		return -1;
+	return remote->answer->token ? 0 : dialogue_malformed(err);
+}
+
+int cli_token_create(const struct arguments *arguments, struct error *err)
+{
 	TokenCall wanted = TOKEN_CALL__INIT;
 	auto_dialogue struct dialogue remote = REMOTE_INIT;
 
-	if (!parse_role(arguments_value(arguments, OPTION_ROLE, "agent"), &wanted.role))
-		return misuse(err, "--role is agent, approver, admin or monitor");
-	wanted.lifetime_ms = arguments->numbers[OPTION_EXPIRES];
-	wanted.note = arguments_value(arguments, OPTION_NOTE, "");
-	call.sandbox = arguments_value(arguments, OPTION_SANDBOX, "");
-	call.add_token = &wanted;
-	if (dialogue_ask(&remote, &call, err) < 0)
+	if (tokens_read_options(arguments, &wanted, err) < 0)
+		return CLI_MISUSE;
+	if (tokens_create(arguments, &wanted, &remote, err) < 0)
 		return -1;
-	if (!remote.answer->token)
-		return dialogue_malformed(err);
 	if (arguments_has(arguments, OPTION_JSON))
 		listing_print_json(&(struct view){ 0 }, remote.answer->token);
 	else
