@@ -1,0 +1,45 @@
+/** Following a background command's output, across restarts of cubbyd. */
+import { asFailure, events, Failure, path } from "./client";
+import { pause } from "./query";
+import type { Exit } from "./types";
+
+const RETRY_MS = 500;
+
+export function fromBase64(text: string): Uint8Array<ArrayBuffer> {
+  return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}
+
+export function toBase64(bytes: number[]): string {
+  return btoa(bytes.map((byte) => String.fromCharCode(byte)).join(""));
+}
+
+/** `show` is told how many bytes were lost before each piece. Gives nothing if it is aborted. */
+export async function followOutput(
+  sandbox: string,
+  command: string,
+  show: (bytes: Uint8Array, lost: number) => void | Promise<void>,
+  signal: AbortSignal,
+): Promise<Exit | undefined> {
+  const route = path`sandboxes/${sandbox}/commands/${command}/logs`;
+  const aborted = new Promise((resolve) => signal.addEventListener("abort", resolve));
+
+  for (let offset = 0; !signal.aborted; await pause(RETRY_MS)) {
+    try {
+      const query = { follow: true, encoding: "base64", offset };
+
+      for await (const [name, data] of events(route, { query, signal })) {
+        if (name === "exit") return data as Exit;
+        if (name === "error") throw new Failure((data as Failure).code, (data as Failure).message);
+        if (name !== "stdout" && name !== "stderr") continue;
+        const piece = data as { data: string; offset: number };
+        const bytes = fromBase64(piece.data);
+
+        await Promise.race([show(bytes, piece.offset - offset), aborted]);
+        offset = piece.offset + bytes.length;
+      }
+    } catch (thrown) {
+      if (!asFailure(thrown).passing) throw thrown;
+    }
+  }
+  return undefined;
+}
