@@ -200,6 +200,7 @@ int visit_admit(struct visit *visit, const struct site_port *to, struct dialogue
 	if (!pass && !to->label && !to->on_api)
 		return admit_own(visit, dialogue, err);
 	visit->way = WAY_E2B;
+	visit->on_api = to->on_api;
 	if (!pass && to->label)
 		return take_label(visit, dialogue, to->label, err);
 	exchange->backend.token = pass ?: exchange_header(exchange, "X-Access-Token") ?: "";

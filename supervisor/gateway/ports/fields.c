@@ -125,6 +125,13 @@ bool fields_reply_passes(const char *name)
 	return !is_among(name, hop_by_hop) && !is_among(name, not_to_client);
 }
 
+bool fields_guides_caches(const char *name)
+{
+	static const char *const others[] = { "expires", "surrogate-", "edge-control", NULL };
+
+	return strcasestr(name, "cache-control") || is_among(name, others);
+}
+
 /* Anywhere in the pair: a browser sends a cookie with no name as its value alone. */
 static bool is_gateways(struct span pair)
 {

@@ -27,6 +27,9 @@ bool fields_lists(const char *list, const char *item);
 bool fields_request_passes(const char *name);
 bool fields_reply_passes(const char *name);
 
+/* Whether a cache, or a CDN's, may take it for leave to keep a reply. */
+bool fields_guides_caches(const char *name);
+
 /* These three write to `out`, which needs as much room as their text. */
 
 /* A Cookie header, less the gateway's cookies. It may be empty. */

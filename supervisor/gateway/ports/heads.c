@@ -108,6 +108,9 @@ void visit_pass_headers(const struct visit *visit, const struct app_reply *reply
 
 		if (!fields_reply_passes(name) || app_reply_lists(reply, "Connection", name))
 			continue;
+		/* A cache in front would then serve the app's bytes as the console's. */
+		if (visit->on_api && fields_guides_caches(name))
+			continue;
 		if (strcasecmp(name, "Set-Cookie") == 0) {
 			if (!fields_filter_set_cookie(value, changed))
 				continue;

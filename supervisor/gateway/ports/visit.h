@@ -18,7 +18,7 @@ struct visit {
 	struct exchange *exchange;
 	const char *origin, *sandbox;
 	unsigned port;
-	bool secure, websocket;
+	bool secure, websocket, on_api;
 	char link[MAX_SECRET]; /* If it came by one, the exchange's token. */
 	enum visit_way way;
 	struct error refusal; /* For WAY_PUBLIC, if the sandbox is not. */
