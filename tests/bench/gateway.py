@@ -119,6 +119,24 @@ def run_port(client: Client, token: str) -> None:
         native.kill()
 
 
+def run_terminal(sandbox: str, token: str) -> None:
+    keys, screen, base = Web(token), Web(token), f"/v1/sandboxes/{sandbox}"
+    keys.ask("POST", f"{base}/exec", b'{"argv": ["cat"], "background": true, "terminal": {}}')
+    base += f"/commands/{json.loads(keys.body)['id']}"
+    screen.socket.sendall(screen.head("GET", f"{base}/logs?follow=true&encoding=base64", 0,
+                                      "Accept: text/event-stream\r\n"))
+
+    def press() -> None:
+        keys.socket.sendall(keys.head("POST", f"{base}/input", 16) + b'{"data": "YQ=="}')
+        while b"event: stdout" not in screen.receive():
+            continue
+        keys.receive()
+
+    times = medians({"call": lambda: keys.ask("GET", "/v1/whoami"),
+                     "key": lambda: stopwatch(press)}, 10, 10, 0.05)
+    row("A key's echo in a terminal, 50 ms apart", "`GET /v1/whoami`", times["call"], times["key"])
+
+
 def run_many(client: Client, token: str) -> None:
     """Any reply but a right one ends the benchmark."""
     sandboxes = [client.started("memory") for _ in range(CLIENTS)]
@@ -152,5 +170,6 @@ def run() -> None:
             run_large_files(client, Web(token), storage)
         heading("The gateway")
         run_one_shots(Web(token))
+        run_terminal(sandbox, token)
         run_port(client, token)
         run_many(client, token)
