@@ -47,7 +47,8 @@ ON_A_SANDBOX = {
     "tokens": {}, "pass": {}, "input": {"command": 1}}
 ON_NONE = {"chunk", "create", "list", "add_template", "templates", "remove_template",
            "own_template", "list_stored", "remove_stored", "export_stored", "add_credential",
-           "credentials", "remove_credential", "remove_token", "whoami", "approvals", "decide"}
+           "credentials", "remove_credential", "remove_token", "whoami", "approvals", "decide",
+           "redeem", "gateway"}
 
 
 @pytest.fixture(autouse=True)

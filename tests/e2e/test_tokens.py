@@ -51,7 +51,7 @@ PERMITTED = {
         list_stored* remove_stored* export_stored* input pass""",
     ("APPROVER", "ADMIN"): "approvals decide",
     ("ADMIN",): """add_template* remove_template* add_credential* credentials* remove_credential*
-        add_token tokens remove_token""",
+        add_token tokens remove_token gateway""",
 }
 
 
@@ -97,7 +97,7 @@ def test_every_role_against_every_operation(member):
     fields = wire.messages()["Call"].DESCRIPTOR.oneofs_by_name["operation"].fields
     table = {word.rstrip("*"): (roles, word.endswith("*"))
              for roles, words in PERMITTED.items() for word in words.split()}
-    assert set(table) == {field.name for field in fields} - {"chunk"}
+    assert set(table) == {field.name for field in fields} - {"chunk", "redeem"}
     bodies = {field.name: {} if field.message_type else "" for field in fields}
     bodies["create"] = {"shared": "no name"}
     box = Box(member)
