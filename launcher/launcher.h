@@ -22,7 +22,6 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#define MAX_SANDBOXES 4000
 #define MAX_REQUEST (256 * KIB)
 #define MAX_FIRST_REQUEST MIB /* It may hold a template. */
 #define PATIENCE_MS 10000     /* For a peer to finish one message. */

@@ -74,7 +74,9 @@ void query_survey(const struct sandbox *sandbox)
 		policy->host_folders[i]->path = "";
 	for (size_t i = 0; i < policy->n_skills; i++)
 		policy->skills[i]->path = "";
-	policy->n_blanks = policy->n_networks = 0;
+	for (size_t i = 0; i < policy->n_networks; i++)
+		policy->networks[i]->nftables.len = 0;
+	policy->n_blanks = 0;
 	policy->filters = NULL;
 
 	reply.policy = policy;

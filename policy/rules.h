@@ -8,6 +8,7 @@
 #define NAME_RULE "up to 63 letters, digits, '.', '_' and '-', starting with a letter, digit or '_'"
 #define ID_LENGTH 16 /* Of a sandbox or a snapshot, in hexadecimal digits. */
 #define IMAGE_VERSION 1
+#define MAX_SANDBOXES 4000 /* On one host. */
 #define TARGET_MAX_LENGTH 1024
 #define PREFIX_MAX_LENGTH 512 /* Of a bucket's. It leaves half of an S3 key for the path. */
 

@@ -4,6 +4,7 @@
 #include "common/paths.h"
 #include "common/text.h"
 #include "proto/frame.h"
+#include "supervisor/filters.h"
 #include "supervisor/trail.h"
 
 struct log {
@@ -81,8 +82,9 @@ static bool wanted(const Call *call, const AuditRecord *record)
 
 	return !streq(record->operation, "usage") && passes(call->tenant, record->tenant) &&
 	       passes(call->sandbox, record->sandbox) && passes(call->agent, record->agent) &&
-	       passes(audit->operation, record->operation) &&
-	       passes(audit->outcome, record->outcome) && record->time_ns >= audit->since_ns &&
+	       filter_lists(audit->operation, record->operation) &&
+	       filter_lists(audit->outcome, record->outcome) &&
+	       record->time_ns >= audit->since_ns &&
 	       (!audit->until_ns || record->time_ns <= audit->until_ns);
 }
 

@@ -263,12 +263,27 @@ int approvals_await(struct hold *hold, const Template *template, struct ruling r
 
 /* Approvers */
 
+static bool is_open(const struct hold *hold)
+{
+	struct error ended;
+
+	return *hold->approval.id && !hold->decided && check_sandbox(hold, &ended) == 0;
+}
+
+void approvals_each(void (*visit)(void *context, const char *tenant), void *context)
+{
+	const struct hold *hold;
+
+	TAILQ_FOREACH(hold, &holds, link)
+		if (is_open(hold))
+			visit(context, hold->tenant);
+}
+
 static bool is_shown(const struct call *call, const struct hold *hold)
 {
 	const struct instance *instance = hold->call->instance;
-	struct error ended;
 
-	return *hold->approval.id && !hold->decided && check_sandbox(hold, &ended) == 0 &&
+	return is_open(hold) &&
 	       (instance ? registry_shows(call, instance)
 			 : call->admin || (streq(call->grants->tenant, hold->tenant) &&
 					   !*tokens_confinement(call)));

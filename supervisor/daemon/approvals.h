@@ -31,6 +31,9 @@ struct hold {
 int approvals_reserve(struct hold *hold, struct call *call, struct error *err) must_check;
 void approvals_release(struct hold *hold);
 
+/* Gives the tenant of each call that an approver could decide now. `visit` must not wait. */
+void approvals_each(void (*visit)(void *context, const char *tenant), void *context);
+
 /* Counts bytes that are about to go to a spool file. */
 int approvals_charge(struct hold *hold, uint64_t size, struct error *err) must_check;
 

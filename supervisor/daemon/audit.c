@@ -109,7 +109,10 @@ int audit_recover(struct error *err)
 {
 	auto_rows sqlite3_stmt *rows = store_query("SELECT record FROM intents ORDER BY id", NULL);
 
-	audit_last_id = store_number("SELECT max(id) FROM audit", NULL);
+	/* No new record may get an id in a block that has been indexed. */
+	audit_last_id = store_number("SELECT max(coalesce((SELECT max(id) FROM audit), 0),"
+				     " coalesce((SELECT max(last_id) FROM audit_blocks), 0))",
+				     NULL);
 	last_intent = store_number("SELECT max(id) FROM intents", NULL);
 	store_begin();
 	while (store_next(rows)) {

@@ -1,51 +1,39 @@
 /* Reading the audit trail: in batches, and off the main thread, since a search may be long. */
 #include "supervisor/daemon/audit.h"
+#include "supervisor/daemon/audit_index.h"
 #include "supervisor/daemon/calls.h"
-#include "supervisor/daemon/store.h"
 #include "supervisor/daemon/tokens.h"
+#include "supervisor/filters.h"
 
 #include <sys/param.h>
 
 #define MAX_BATCH 1000
 #define FOLLOW_MS 100
 
-/*
- * Every statement has the same parameters. ?6 and ?7 are how far the reading has come, and ?9 is
- * where it ends. Each must mention ?10, though only BACKWARD needs it.
- */
-#define SELECT "SELECT record, time, id FROM audit "
-#define FILTERS                                                          \
-	" (?1 = '' OR tenant = ?1) AND (?3 = '' OR agent = ?3) AND"      \
-	" (?4 = '' OR operation = ?4) AND (?5 = '' OR outcome = ?5) AND" \
-	" time >= ?6 AND time <= ?8 AND id <= ?9"
+/* Every statement has the same parameters, so each ends with the last of them. */
+#define SELECT "SELECT record, time, id, operation, outcome FROM audit "
+#define FILTERS \
+	" (?1 = '' OR tenant = ?1) AND (?3 = '' OR agent = ?3) AND time >= ?4 AND time <= ?5"
+
+/* In the order of times. ?4 and ?6 are how far the reading has come. */
 #define ANY_SANDBOX SELECT "INDEXED BY audit_by_time WHERE" FILTERS
 #define ONE_SANDBOX SELECT "INDEXED BY audit_by_sandbox WHERE sandbox = ?2 AND" FILTERS
-#define ONWARD " AND (time > ?6 OR id > ?7) AND ?10 ORDER BY time, id"
-#define BACKWARD " ORDER BY time DESC, id DESC LIMIT 1 OFFSET ?10"
+#define ONWARD " AND (time > ?4 OR id > ?6) AND id <= ?7 ORDER BY time, id"
+#define BACKWARD " AND id <= ?7 ORDER BY time DESC, id DESC"
 
-/* In the order of ids. No index has a sandbox's in that order, so only a few are worth sorting. */
-#define BY_ID " id > ?7 AND (?2 = '' OR sandbox = ?2) AND" FILTERS " AND ?10 ORDER BY id"
-#define ALL_BY_ID SELECT "NOT INDEXED WHERE" BY_ID
-#define TENANT_BY_ID SELECT "INDEXED BY audit_by_tenant WHERE tenant = ?1 AND" BY_ID
-#define FEW_BY_ID                                                                          \
-	SELECT "NOT INDEXED WHERE id IN (SELECT id FROM audit INDEXED BY audit_by_sandbox" \
-	       " WHERE sandbox = ?2 AND id > ?7) AND" BY_ID
-#define FEW 10000
-
-/* Where the first page can begin, from an index alone. */
-#define START(filter) \
-	"SELECT '', 0, coalesce(min(id) - 1, ?9) FROM audit " filter " time >= ?6 AND ?10"
-#define ANY_START START("INDEXED BY audit_by_time WHERE")
-#define ONE_START START("INDEXED BY audit_by_sandbox WHERE sandbox = ?2 AND")
+#define BY_ID                                                            \
+	SELECT "NOT INDEXED WHERE (?2 = '' OR sandbox = ?2) AND" FILTERS \
+	       " AND id BETWEEN ?6 AND ?7 ORDER BY id"
+enum { LOW_ID = 6, HIGH_ID };
 
 struct search {
-	struct reader reader;
-	const AuditCall *wanted;
-	const char *tenant, *sandbox, *agent;
-	const char *sql;
-	int64_t time_ns, id, last_id, offset;
+	struct reader reader, blocks;
+	struct audit_filter filter;
+	struct audit_span span; /* What is left to read. By time, `low` is the last id read. */
+	int64_t time_ns;
+	bool backward;
 	AuditRecord *records[MAX_BATCH];
-	size_t count;
+	size_t count, size;
 	uint64_t left; /* How many more may be sent. */
 };
 
@@ -53,45 +41,120 @@ static void forget_batch(struct search *search)
 {
 	while (search->count > 0)
 		frame_message_free(&search->records[--search->count]);
+	search->size = 0;
 }
 
 static void search_done(struct search *search)
 {
 	forget_batch(search);
 	store_reader_done(&search->reader);
+	store_reader_done(&search->blocks);
 }
 
-static void read_batch(void *context)
+static sqlite3_stmt *prepare(struct search *search, const char *sql)
+{
+	const struct audit_filter *filter = &search->filter;
+
+	return store_read_apart(&search->reader, sql,
+				SQL_VALUES(SQL_TEXT(filter->tenant), SQL_TEXT(filter->sandbox),
+					   SQL_TEXT(filter->agent), SQL_NUMBER(search->time_ns),
+					   SQL_NUMBER(filter->wanted->until_ns ?: INT64_MAX),
+					   SQL_NUMBER(search->span.low),
+					   SQL_NUMBER(search->span.high)));
+}
+
+static bool next_match(const struct search *search, sqlite3_stmt *rows)
+{
+	const AuditCall *wanted = search->filter.wanted;
+
+	while (store_next(rows))
+		if (filter_lists(wanted->operation, store_text(rows, 3)) &&
+		    filter_lists(wanted->outcome, store_text(rows, 4)) &&
+		    (!wanted->failed || outcome_is_error(store_text(rows, 4))))
+			return true;
+	return false;
+}
+
+static bool has_room(const struct search *search)
+{
+	return search->count < MIN(MAX_BATCH, search->left) && search->size < BATCH_SIZE;
+}
+
+static void take(struct search *search, sqlite3_stmt *row)
+{
+	AuditRecord *record = store_message(row, 0, &audit_record__descriptor);
+
+	if (!record)
+		return;
+	search->size += (size_t)sqlite3_column_bytes(row, 0);
+	search->records[search->count++] = record;
+}
+
+static void note_place(struct search *search, sqlite3_stmt *row)
+{
+	search->time_ns = sqlite3_column_int64(row, 1);
+	search->span.low = sqlite3_column_int64(row, 2);
+}
+
+/* Goes to the record before the `last` ones, if there is one. */
+static void go_back(void *context)
 {
 	struct search *search = context;
-	const AuditCall *wanted = search->wanted;
-	sqlite3_stmt *rows = store_read_apart(
-		&search->reader, search->sql,
-		SQL_VALUES(SQL_TEXT(search->tenant), SQL_TEXT(search->sandbox),
-			   SQL_TEXT(search->agent), SQL_TEXT(wanted->operation),
-			   SQL_TEXT(wanted->outcome), SQL_NUMBER(search->time_ns),
-			   SQL_NUMBER(search->id),
-			   SQL_NUMBER(wanted->until_ns ? wanted->until_ns : INT64_MAX),
-			   SQL_NUMBER(search->last_id), SQL_NUMBER(search->offset)));
+	sqlite3_stmt *rows = prepare(search, *search->filter.sandbox ? ONE_SANDBOX BACKWARD
+								     : ANY_SANDBOX BACKWARD);
 
-	for (size_t size = 0; search->count < MIN(MAX_BATCH, search->left) && size < BATCH_SIZE &&
-			      store_next(rows);) {
-		AuditRecord *record = store_message(rows, 0, &audit_record__descriptor);
-
-		size += (size_t)sqlite3_column_bytes(rows, 0);
-		search->time_ns = sqlite3_column_int64(rows, 1);
-		search->id = sqlite3_column_int64(rows, 2);
-		if (record)
-			search->records[search->count++] = record;
+	for (uint64_t passed = 0; next_match(search, rows); passed++) {
+		if (passed == search->filter.wanted->last) {
+			note_place(search, rows);
+			break;
+		}
 	}
 }
 
-static int next_batch(struct search *search, const char *sql, int64_t offset, struct error *err)
+static void read_by_time(void *context)
+{
+	struct search *search = context;
+	sqlite3_stmt *rows =
+		prepare(search, *search->filter.sandbox ? ONE_SANDBOX ONWARD : ANY_SANDBOX ONWARD);
+
+	while (has_room(search) && next_match(search, rows)) {
+		note_place(search, rows);
+		take(search, rows);
+	}
+}
+
+/* A failure stops it with the statement as it is, for store_reader_check(). */
+static bool read_part(void *context, struct audit_span part)
+{
+	struct search *search = context;
+	sqlite3_stmt *rows = search->reader.rows;
+
+	(void)sqlite3_bind_int64(rows, LOW_ID, part.low);
+	(void)sqlite3_bind_int64(rows, HIGH_ID, part.high);
+	while (has_room(search) && next_match(search, rows)) {
+		if (search->backward)
+			search->span.high = sqlite3_column_int64(rows, 2) - 1;
+		else
+			search->span.low = sqlite3_column_int64(rows, 2) + 1;
+		take(search, rows);
+	}
+	return has_room(search) && sqlite3_errcode(search->reader.database) == SQLITE_DONE &&
+	       sqlite3_reset(rows) == SQLITE_OK;
+}
+
+static void read_by_id(void *context)
+{
+	struct search *search = context;
+
+	if (prepare(search, search->backward ? BY_ID " DESC" : BY_ID))
+		audit_index_search(&search->blocks, &search->filter, search->span, search->backward,
+				   read_part, search);
+}
+
+static int read_apart(struct search *search, void (*read)(void *context), struct error *err)
 {
 	forget_batch(search);
-	search->sql = sql;
-	search->offset = offset;
-	fiber_offload(read_batch, search);
+	fiber_offload(read, search);
 	return store_reader_check(&search->reader, err);
 }
 
@@ -105,55 +168,39 @@ static int send_batch(struct call *call, struct search *search, struct error *er
 	return call_send(call, &answer, NULL, err);
 }
 
+/* A batch with room to spare was the last. */
+static int send_all(struct call *call, struct search *search, void (*read)(void *context),
+		    struct error *err)
+{
+	for (bool more = true; more && search->left > 0 && search->span.high > 0;) {
+		if (read_apart(search, read, err) < 0)
+			return -1;
+		more = !has_room(search);
+		if (search->count > 0 && send_batch(call, search, err) < 0)
+			return -1;
+	}
+	forget_batch(search);
+	return 0;
+}
+
 /* Ends with an empty batch, which tells a follower that the past is over. */
 static int send_past(struct call *call, struct search *search, struct error *err)
 {
-	const bool one = *search->sandbox;
+	const AuditCall *wanted = search->filter.wanted;
+	const bool by_id = wanted->after || wanted->first || wanted->before;
 
-	if (search->wanted->last > 0 &&
-	    next_batch(search, one ? ONE_SANDBOX BACKWARD : ANY_SANDBOX BACKWARD,
-		       search->wanted->last, err) < 0)
+	if (by_id) {
+		search->backward = wanted->last > 0;
+		search->left = wanted->first ?: wanted->last ?: UINT64_MAX;
+		search->span.low = (int64_t)MIN(wanted->after, (uint64_t)search->span.high) + 1;
+		if (wanted->before)
+			search->span.high =
+				(int64_t)MIN(wanted->before - 1, (uint64_t)search->span.high);
+	} else if (wanted->last > 0 && read_apart(search, go_back, err) < 0) {
 		return -1;
-	do {
-		if (next_batch(search, one ? ONE_SANDBOX ONWARD : ANY_SANDBOX ONWARD, 1, err) < 0 ||
-		    send_batch(call, search, err) < 0)
-			return -1;
-	} while (search->count > 0);
-	return 0;
-}
-
-/* From search->id to search->last_id. */
-static int send_by_id(struct call *call, struct search *search, bool few, struct error *err)
-{
-	const char *sql = few ? FEW_BY_ID : *search->tenant ? TENANT_BY_ID : ALL_BY_ID;
-
-	while (search->id < search->last_id && search->left > 0) {
-		search->time_ns = search->wanted->since_ns;
-		if (next_batch(search, sql, 1, err) < 0)
-			return -1;
-		if (search->count == 0)
-			break;
-		if (send_batch(call, search, err) < 0)
-			return -1;
 	}
-	return 0;
-}
-
-/* Like send_past(), it ends with an empty batch. */
-static int send_page(struct call *call, struct search *search, struct error *err)
-{
-	const bool one = *search->sandbox;
-	const bool few =
-		one && !store_number("SELECT 1 FROM audit WHERE sandbox = ? LIMIT 1 OFFSET ?",
-				     SQL_VALUES(SQL_TEXT(search->sandbox), SQL_NUMBER(FEW)));
-
-	search->id = (int64_t)MIN(search->wanted->after, (uint64_t)INT64_MAX);
-	if (search->id == 0 && !few && (one || search->wanted->since_ns) &&
-	    next_batch(search, one ? ONE_START : ANY_START, 1, err) < 0)
+	if (send_all(call, search, by_id ? read_by_id : read_by_time, err) < 0)
 		return -1;
-	if (send_by_id(call, search, few, err) < 0)
-		return -1;
-	forget_batch(search);
 	return send_batch(call, search, err);
 }
 
@@ -162,10 +209,11 @@ static int follow(struct call *call, struct search *search, struct error *err)
 {
 	while (call_wait(call, NULL, NO_EVENT, deadline_in(FOLLOW_MS), err) == 0 &&
 	       dispatch_choose_tenant(call, err) == 0) {
-		trails_take_in(search->tenant);
-		search->id = search->last_id;
-		search->last_id = audit_last_id;
-		if (send_by_id(call, search, false, err) < 0)
+		trails_take_in(search->filter.tenant);
+		search->span = (struct audit_span){ search->span.high + 1, audit_last_id };
+		search->time_ns = search->filter.wanted->since_ns;
+		if (search->span.low <= search->span.high &&
+		    send_all(call, search, read_by_id, err) < 0)
 			break;
 	}
 	return -1;
@@ -178,34 +226,54 @@ static bool has_records(const char *tenant, const char *sandbox)
 			    SQL_VALUES(SQL_TEXT(tenant), SQL_TEXT(sandbox)));
 }
 
+static bool lists_too_many(const char *list)
+{
+	size_t count = 1;
+
+	for (; *list; list++)
+		count += *list == ',';
+	return count > AUDIT_MAX_CHOICES;
+}
+
+static int check_call(const AuditCall *wanted, struct error *err)
+{
+	if (wanted->last && (wanted->first || (wanted->after && !wanted->before)))
+		return fail(
+			err, ERR_INVALID_ARGUMENT,
+			"`last` does not go with `first`, nor with `after` unless there is `before`");
+	if (wanted->follow && (wanted->first || wanted->before))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "`follow` does not go with `first` or `before`");
+	if (lists_too_many(wanted->operation) || lists_too_many(wanted->outcome))
+		return fail(err, ERR_INVALID_ARGUMENT,
+			    "list at most %d operations, and as many outcomes", AUDIT_MAX_CHOICES);
+	return 0;
+}
+
 /* A sandbox's records outlive it, so an id that is not in use is only a filter. */
 int call_audit(struct call *call, struct error *err)
 {
 	const AuditCall *wanted = call->request->audit;
-	const bool paged = wanted->after || wanted->first;
 	struct instance *named = registry_find(call, call->request->sandbox);
+	const char *tenant = call->admin ? "" : call->grants->tenant;
+	const char *sandbox = named ? named->view->id : call->request->sandbox;
 	__attribute__((cleanup(search_done))) struct search search = {
-		.wanted = wanted,
-		.tenant = call->admin ? "" : call->grants->tenant,
-		.sandbox = named ? named->view->id : call->request->sandbox,
-		.agent = call->request->agent,
+		.filter = { tenant, sandbox, call->request->agent, wanted },
 		.time_ns = wanted->since_ns,
-		.left = wanted->first ? wanted->first : UINT64_MAX,
+		.left = UINT64_MAX,
 	};
 
-	if ((paged && wanted->last) || (wanted->first && wanted->follow))
-		return fail(
-			err, ERR_INVALID_ARGUMENT,
-			"`last` does not go with `after` or `first`, nor `first` with `follow`");
+	if (check_call(wanted, err) < 0)
+		return -1;
 	if (!named && *tokens_confinement(call))
-		return audit_no_record(call->request->sandbox, err);
+		return audit_no_record(sandbox, err);
 	if (named)
 		instance_enter(named, call, false);
-	trails_take_in(search.tenant);
-	if (!named && *search.sandbox && !has_records(search.tenant, search.sandbox))
-		return audit_no_record(search.sandbox, err);
-	search.last_id = audit_last_id;
-	if ((paged ? send_page(call, &search, err) : send_past(call, &search, err)) < 0)
+	trails_take_in(tenant);
+	if (!named && *sandbox && !has_records(tenant, sandbox))
+		return audit_no_record(sandbox, err);
+	search.span.high = audit_last_id;
+	if (send_past(call, &search, err) < 0)
 		return -1;
 	return wanted->follow ? follow(call, &search, err) : 0;
 }

@@ -12,7 +12,7 @@ typedef int operation(struct call *call, struct error *err);
 /* create.c, sharing.c */
 operation call_create, call_attach, call_detach;
 
-/* lifecycle.c */
+/* list.c, lifecycle.c */
 operation call_list, call_inspect, call_stop, call_pause, call_reset, call_expire, call_destroy;
 
 /* life.c */
@@ -70,7 +70,7 @@ operation call_health, call_metrics;
 /* host.c, tenants.c, policy_view.c */
 operation call_host, call_tenants, call_policy;
 
-/* audit_query.c, usage.c */
+/* audit_query.c, usage_query.c */
 operation call_audit, call_usage;
 
 /* In dispatch.c. A call that may last for ever repeats it now and then. */

@@ -70,7 +70,7 @@ struct instance {
 	int64_t tender_due, used_at, measured_at, retry_at;
 	unsigned users;
 	uint64_t memory;	 /* When it was last measured. */
-	struct samples *samples; /* NULL until its history is asked for. */
+	struct samples *samples; /* NULL until it is measured. */
 
 	LIST_HEAD(, job) jobs; /* Its commands, until their ends are stored. */
 	struct waiters job_ended;

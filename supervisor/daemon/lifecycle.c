@@ -4,21 +4,6 @@
 
 #include <sys/param.h>
 
-static int send_view(struct call *call, struct instance *instance, struct error *err)
-{
-	Sandbox *view = instance_view(instance);
-	Answer answer = ANSWER__INIT;
-
-	answer.sandboxes = &view;
-	answer.n_sandboxes = 1;
-	return call_send(call, &answer, NULL, err);
-}
-
-int call_list(struct call *call, struct error *err)
-{
-	return registry_each(call, send_view, err);
-}
-
 int call_inspect(struct call *call, struct error *err)
 {
 	(void)call, (void)err;

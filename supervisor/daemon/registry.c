@@ -1,6 +1,7 @@
 /* Every sandbox that has been acknowledged or is about to be, oldest first. */
 #include "supervisor/daemon/instance.h"
 
+#include "supervisor/daemon/selection.h"
 #include "supervisor/daemon/tokens.h"
 
 #include <search.h>
@@ -8,7 +9,6 @@
 struct instances registry = TAILQ_HEAD_INITIALIZER(registry);
 
 static void *by_id, *by_name;
-static size_t n_registered;
 
 static int compare_ids(const void *left, const void *right)
 {
@@ -33,7 +33,6 @@ int registry_add(struct instance *instance, struct error *err)
 		return no_memory(err);
 	TAILQ_INSERT_TAIL(&registry, instance, link);
 	(void)instance_keep(instance);
-	n_registered++;
 	instance->pooled = false;
 	if ((*instance->view->shared && !(named = tsearch(instance, &by_name, compare_names))) ||
 	    tender_start(instance) < 0) {
@@ -53,7 +52,6 @@ void registry_remove(struct instance *instance)
 		(void)tdelete(instance, &by_name, compare_names);
 	(void)tdelete(instance, &by_id, compare_ids);
 	TAILQ_REMOVE(&registry, instance, link);
-	n_registered--;
 	instance->gone = true;
 	fiber_wake(&instance->tender);
 	instance_drop(&instance);
@@ -105,22 +103,14 @@ void registry_abandon(const struct client *creator)
 int registry_each(struct call *call, int (*visit)(struct call *, struct instance *, struct error *),
 		  struct error *err)
 {
-	auto_free struct instance **list = calloc(n_registered + 1, sizeof(struct instance *));
-	struct instance *instance;
-	size_t count = 0;
-	int result = 0;
+	auto_selection struct selection all = { 0 };
 
-	if (!list)
-		return no_memory(err);
-	TAILQ_FOREACH(instance, &registry, link)
-		if (registry_shows(call, instance))
-			list[count++] = instance_keep(instance);
-	for (size_t i = 0; i < count; i++) {
-		if (i % 64 == 63)
-			fiber_sleep(0);
-		if (result == 0 && !list[i]->gone)
-			result = visit(call, list[i], err);
-		instance_drop(&list[i]);
+	if (selection_take_all(&all, call, err) < 0)
+		return -1;
+	for (size_t i = 0; i < all.count; i++) {
+		selection_pace(i);
+		if (!all.list[i]->gone && visit(call, all.list[i], err) < 0)
+			return -1;
 	}
-	return result;
+	return 0;
 }

@@ -1,6 +1,6 @@
 /* Keeps each tenant's audit records within the policy's age and size. None pushes out another's. */
 #include "supervisor/daemon/audit.h"
-#include "supervisor/daemon/store.h"
+#include "supervisor/daemon/audit_index.h"
 #include "supervisor/daemon/usage.h"
 
 #include <search.h>
@@ -90,6 +90,8 @@ static void cut_back(const struct cut *cut)
 			return;
 		from_ns = to_ns + 1;
 	}
+	audit_index_forget(cut->from_ns, cut->to_ns);
+	audit_index_update();
 	usage_fold(cut->tenant);
 }
 
@@ -114,6 +116,7 @@ static void keep_trimming(void *unused)
 	for ((void)unused;; fiber_sleep(LOOK_MS)) {
 		auto_survey struct survey *survey = survey_take(&ignored);
 
+		audit_index_update();
 		if (!survey || (survey == last && deadline_left_ms(due) > 0 &&
 				audit_bytes_added < survey->policy->audit_size / SLACK))
 			continue;

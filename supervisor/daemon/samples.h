@@ -1,5 +1,4 @@
-/* A sandbox's recent measurements. They are kept in memory, and only once they have been asked for.
- */
+/* A sandbox's recent measurements, in memory: a few, and more once they have been asked for. */
 #pragma once
 
 #include "supervisor/daemon/instance.h"

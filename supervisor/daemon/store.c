@@ -51,8 +51,31 @@ static const char format_4[] = "BEGIN;"
 			       "PRAGMA user_version = 4;"
 			       "COMMIT";
 
+/* A tenant's totals only rise, so they outlast its rows of `usage`. */
+static const char format_5[] =
+	"BEGIN;"
+	"DROP INDEX audit_by_tenant;"
+	"CREATE TABLE audit_blocks (last_id INTEGER PRIMARY KEY, from_time INTEGER,"
+	" to_time INTEGER, marks BLOB);"
+	"CREATE TABLE usage_totals (tenant TEXT PRIMARY KEY, run INTEGER, cpu INTEGER,"
+	" peak INTEGER, sent INTEGER, received INTEGER) WITHOUT ROWID;"
+	"INSERT INTO usage_totals SELECT tenant, total(run), total(cpu), max(peak), total(sent),"
+	" total(received) FROM usage GROUP BY tenant;"
+	"DELETE FROM usage WHERE sandbox = '';"
+	"CREATE TRIGGER usage_added AFTER INSERT ON usage BEGIN"
+	" INSERT INTO usage_totals VALUES (new.tenant, new.run, new.cpu, new.peak, new.sent,"
+	" new.received) ON CONFLICT DO UPDATE SET run = run + new.run, cpu = cpu + new.cpu,"
+	" peak = max(peak, new.peak), sent = sent + new.sent, received = received + new.received;"
+	" END;"
+	"CREATE TRIGGER usage_raised AFTER UPDATE ON usage BEGIN"
+	" UPDATE usage_totals SET run = run + new.run - old.run, cpu = cpu + new.cpu - old.cpu,"
+	" peak = max(peak, new.peak), sent = sent + new.sent - old.sent,"
+	" received = received + new.received - old.received WHERE tenant = new.tenant; END;"
+	"PRAGMA user_version = 5;"
+	"COMMIT";
+
 /* Each leads from the format before it, whole or not at all. A new database goes through all. */
-static const char *const migrations[] = { format_1, format_2, format_3, format_4 };
+static const char *const migrations[] = { format_1, format_2, format_3, format_4, format_5 };
 #define FORMAT ((int64_t)ARRAY_LEN(migrations))
 
 static sqlite3 *database, *checkpointer;

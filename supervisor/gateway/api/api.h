@@ -180,7 +180,7 @@ void api_reword(struct error *err);
 api_step api_serve_health, api_serve_metrics;
 
 /* lists.c */
-api_step api_serve_page, api_serve_audit;
+api_step api_serve_page, api_serve_sandboxes, api_serve_usage, api_serve_audit;
 
 /* commands.c */
 

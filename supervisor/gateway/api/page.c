@@ -55,6 +55,7 @@ static char *key_of(const ProtobufCMessage *message)
 		TemplateSummary summary;
 		Credential credential;
 		UsageLine line;
+		TenantSummary holder;
 	} *item = (const void *)message;
 
 	if (type == &sandbox__descriptor)
@@ -73,6 +74,8 @@ static char *key_of(const ProtobufCMessage *message)
 		return formatted("%s %s", item->summary.tenant, item->summary.template_->name);
 	if (type == &credential__descriptor)
 		return formatted("%s %s", item->credential.tenant, item->credential.name);
+	if (type == &tenant_summary__descriptor)
+		return strdup(item->holder.tenant);
 	if (type == &usage_line__descriptor)
 		return formatted("%s %s " NUMBER, item->line.tenant, item->line.sandbox,
 				 (uint64_t)item->line.time_ns);
@@ -141,6 +144,11 @@ static char *to_json(page_printer *print, const void *item)
 	return NULL;
 }
 
+static int compare(const struct page *page, const char *key, const char *other)
+{
+	return page->backward ? strcmp(other, key) : strcmp(key, other);
+}
+
 int page_offer(struct page *page, const char *key, page_printer *print, const void *item,
 	       struct error *err)
 {
@@ -148,11 +156,12 @@ int page_offer(struct page *page, const char *key, page_printer *print, const vo
 	size_t at = page->count;
 	char *json;
 
-	if (strcmp(key, page->after) <= 0 || (page->ceiling && strcmp(key, page->ceiling) >= 0))
+	if ((*page->after && compare(page, key, page->after) <= 0) ||
+	    (page->ceiling && compare(page, key, page->ceiling) >= 0))
 		return 0;
 	if (!(copy = strdup(key)) || !(json = to_json(print, item)))
 		return api_no_memory(err);
-	for (; at > 0 && strcmp(page->items[at - 1].key, key) > 0; at--)
+	for (; at > 0 && compare(page, page->items[at - 1].key, key) > 0; at--)
 		page->items[at] = page->items[at - 1];
 	page->items[at] = (struct page_item){ copy, json };
 	copy = NULL;

@@ -17,7 +17,8 @@ struct page {
 		char *key, *json;
 	} * items;
 	size_t count, limit;
-	size_t size; /* Of what the items hold. */
+	bool backward; /* The highest keys come first, and "lowest" above is in that order. */
+	size_t size;   /* Of what the items hold. */
 };
 
 void page_done(struct page *page);

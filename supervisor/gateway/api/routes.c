@@ -50,7 +50,7 @@ const struct api_route api_routes[] = {
 	  CREATION " shared life like start", "sandbox",
 	  API_ARCHIVE | API_QUERY | API_IDEMPOTENT, 201, .serve = api_serve_create },
 	{ "GET", "/v1/sandboxes", "listSandboxes", "List sandboxes, oldest first", OP(LIST),
-	  "states search newest_first", "sandboxes", API_PAGED },
+	  "states search newest_first", "sandboxes", API_PAGED, .serve = api_serve_sandboxes },
 	{ "GET", SANDBOX, "getSandbox", "Show a sandbox", OP(INSPECT), NULL, "sandbox" },
 	{ "DELETE", SANDBOX, "destroySandbox", "Destroy a sandbox and its files", OP(DESTROY) },
 	{ "POST", SANDBOX "/extend", "extendSandbox", "Change when its time is up", OP(EXTEND),
@@ -173,7 +173,7 @@ const struct api_route api_routes[] = {
 	  "sandbox operation outcome failed since until last after follow newest_first", "records",
 	  API_PAGED | API_EVENTS, .serve = api_serve_audit },
 	{ "GET", "/v1/usage", "listUsage", "List what tenants and sandboxes have used", OP(USAGE),
-	  "sandbox history only live totals", "usage", API_PAGED },
+	  "sandbox history only live totals", "usage", API_PAGED, .serve = api_serve_usage },
 
 	{ "GET", "/v1/host", "getHost", "Show the host's capacity, to root", OP(HOST), NULL, "host" },
 	{ "GET", "/v1/tenants", "listTenants", "List what tenants hold, and their quotas",
