@@ -27,11 +27,17 @@ def pytest_configure(config):
         raise pytest.UsageError("run the tests with `sudo make test-e2e`")
     config.addinivalue_line("markers", "guest: changes the whole machine; for `make test-v2` alone")
     config.addinivalue_line("markers", "alone: cannot bear other rigs, which share its host ids")
+    config.addinivalue_line("markers", "browser: needs Chromium, which the guest lacks")
     os.umask(0o022)
     # A background job starts with these ignored, and `cubby run` would then not pass them on.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+
+
+def pytest_itemcollected(item):
+    if "chromium" in item.fixturenames:
+        item.add_marker("browser")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -217,3 +223,20 @@ def many_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192, max(8192, before[1])))
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    from browser import Browser  # The guest has no Selenium.
+    with contextlib.closing(Browser(tmp_path_factory.mktemp("chromium"))) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(chromium, gateway, scratch):
+    """A new tab, in which the test may cause no error and break no rule of the page's policy."""
+    chromium.begin(scratch / "downloads")
+    yield chromium
+    faults = chromium.faults()
+    chromium.begin(scratch)
+    assert not faults
