@@ -33,6 +33,12 @@ def listens(port=PORT):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.fixture(autouse=True)
+def free_ports():
+    """An earlier test's gateway outlives its daemon for a moment."""
+    assert eventually(lambda: not listens() and not listens(7081))
+
+
 def gateways(daemon):
     return [pid for pid in children(daemon.process.pid)
             if same_file(f"/proc/{pid}/exe", LIBEXEC / "cubby-gateway")]
@@ -91,7 +97,7 @@ def test_a_taken_port_is_an_error_and_never_in_a_link(daemon, root, member):
     assert eventually(lambda: not listens(port))
     with socket.create_server(("127.0.0.1", port)):
         daemon.start()
-        assert "HTTP is off: cannot listen" in daemon.log.read_text()
+        assert eventually(lambda: "HTTP is off: cannot listen" in daemon.log.read_text())
         refused(member.cubby("console"), "unavailable", status=1)
     assert parts(output(root.cubby("console")))[0] == url and listens(port)
 

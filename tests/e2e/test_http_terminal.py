@@ -7,6 +7,7 @@ import pytest
 
 from api import Api
 from daemon import DAEMON_STATE, records
+from harness import eventually
 
 
 @pytest.fixture
@@ -45,19 +46,22 @@ class Terminal:
 
 def test_keys_size_and_output_also_across_a_restart(api, gateway):
     terminal = Terminal(api, r"""test -t 0 -a -t 1 -a -t 2 && echo $TERM >&2
-        while stty size; read -r line; do printf '\377%s\n' "$line"; done""",
+        stty size; read -r line; printf '\377%s\n' "$line"
+        until [ "$(stty size)" = "50 132" ]; do sleep 0.01; done; echo resized; exec cat""",
                         {"rows": 30, "columns": 100})
     with terminal.watch():
         terminal.expect(b"xterm-256color\r\n30 100\r\n")
         assert terminal.send(b"a").status == 204
         terminal.expect(b"a")
     gateway.restart()
-    terminal.send(b"b")
+    assert eventually(lambda: terminal.send(b"b").status == 204)
     terminal.offset -= 3
     with terminal.watch():
         terminal.expect(b"\r\nab")
         assert terminal.send(b"\r", window={"rows": 50, "columns": 132}).status == 204
-        terminal.expect(b"\r\n\xffab\r\n50 132\r\n")
+        terminal.expect(b"\r\n\xffab\r\nresized\r\n")
+        terminal.send(b"c\r")
+        terminal.expect(b"c\r\nc\r\n")
         terminal.send(b"\x03")
         name, end = list(terminal.events)[-1]
     assert (name, end["signal"]) == ("exit", 2)

@@ -11,6 +11,7 @@ from box import Box, code_of
 from daemon import Client, Refused, records
 from harness import eventually, output
 from test_migration import open_database
+from test_tokens import stored_ids
 from wire import messages
 
 
@@ -31,10 +32,9 @@ def test_a_ticket_opens_nothing_and_is_redeemed_once(api, gateway, member):
     before = time.time_ns()
     made = ticket(api, role="approver", note="mine", lifetime_ms=3600_000)
     with Client(member) as client:
-        waiting = client.call(whoami={}, token=api.token).token
-        assert not waiting.redeem_by_ns
         client.send(tokens={})
-        waiting = [token for answer in client.answers() for token in answer.tokens][-1]
+        maker, waiting = [token for answer in client.answers() for token in answer.tokens]
+        assert not maker.redeem_by_ns
         assert before <= waiting.redeem_by_ns - 600 * 10**9 <= time.time_ns()
         assert code_of(client.call, redeem={}) == "unauthenticated"
     for route in ("whoami", "listSandboxes", "listApprovals"):
@@ -104,3 +104,4 @@ def test_a_ticket_is_not_stored_as_a_token_and_goes_if_it_is_not_used(api, gatew
     assert stored.sha256 != hashlib.sha256(made["secret"].encode()).hexdigest()
     redeem(api, made).refused(401, "unauthenticated", "ten minutes")
     assert made["id"] not in [token["id"] for token in api.items("listTokens")]
+    assert eventually(lambda: made["id"] not in stored_ids())
