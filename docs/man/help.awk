@@ -54,6 +54,8 @@ function help_line(line, program,    width) {
 	if (line ~ /^Usage: / || (kind == "usage" && line ~ /^ /)) {
 		usage(line, program)
 	} else if (line == "" || line == "Options:") {
+		if (kind == "usage" && section == "SYNOPSIS")
+			heading(".SH", section = "DESCRIPTION")
 		end_part()
 	} else if (program == "cubby" && match(line, /^  (-h,|   ) --(help|json|tenant|agent) /)) {
 		if (line !~ /--help/)
@@ -61,6 +63,8 @@ function help_line(line, program,    width) {
 	} else if (match(line, /^(  |      )(-[a-zA-Z], )?--[-a-z]+( [A-Z][^ ]*)?|^  [a-z]+  /)) {
 		width = RLENGTH
 		end_part()
+		if (section == "DESCRIPTION")
+			heading(".SH", section = "OPTIONS")
 		term = substr(line, 1, width)
 		gsub(/^ +| +$/, "", term)
 		add("row", substr(line, width + 1))

@@ -14,12 +14,13 @@ function inline(text,    done, link, at, file) {
 			link = link " (see " (PAGES[file] ? PAGES[file] : file) ")"
 		done = done link
 	}
-	text = done text
-	while (match(text, /(^| )\*\*[^*`]+\*\*/)) {
-		link = substr(text, RSTART, RLENGTH)
-		text = substr(text, 1, RSTART - 1) replace(link, "\\*\\*", "`") \
-			substr(text, RSTART + length(link))
+	text = " " done text
+	for (done = ""; match(text, / \*\*[^* ][^*]*\*\*/); text = substr(text, at)) {
+		at = RSTART + RLENGTH
+		done = done substr(text, 1, RSTART)
+		done = done "`" replace(substr(text, RSTART + 3, RLENGTH - 5), "`", "") "`"
 	}
+	text = substr(done text, 2)
 	return prose(replace(text, "PREFIX/", prefix "/"))
 }
 
@@ -39,7 +40,7 @@ function table_row(line,    row, count, i, main, rest, cell) {
 		if (row[i] == "")
 			continue
 		cell = inline(row[i]) (row[i] ~ /[.?]$/ ? " " : ". ")
-		if (titles[i] ~ /^(|Meaning|What it .*|When|Holds|Result|Value)$/)
+		if (count == 3 || titles[i] ~ /^(Meaning|What it .*|Holds|Result|Value)?$/)
 			main = main cell
 		else
 			rest = rest "\\fI" prose(titles[i]) ":\\fR " cell
@@ -73,7 +74,10 @@ function markdown(line,    level) {
 		level = RLENGTH - 1
 		end_block()
 		line = replace(substr(line, level + 2), "`", "")
-		heading(level > 2 ? ".SS" : ".SH", escape(level > 2 ? line : toupper(line)))
+		if (level > 2 || demoting)
+			heading(".SS", escape(line))
+		else
+			heading(".SH", escape(section = toupper(line)))
 	} else if (line ~ /^\|/ && block != "table") {
 		end_block()
 		block = "table"

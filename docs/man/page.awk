@@ -3,7 +3,8 @@
 #
 #   @help PROGRAM            the --help of each of its commands
 #   @include FILE [HEADING]  what docs/FILE has under that heading, down to the next of any level;
-#                            or with no HEADING, the whole file
+#                            or with no HEADING, the whole file, whose headings become subsections
+#                            anywhere but in the description
 #   @include FILE | TITLE |  the table whose first column has that title
 
 BEGIN {
@@ -14,7 +15,7 @@ BEGIN {
 	self = title[1] "(" title[2] ")"
 	print ".\\\" -*- coding: UTF-8 -*-"
 	print ".TH " toupper(title[1]) " " title[2] " " date " \"Cubby " version "\" \"Cubby Manual\""
-	print ".nh\n.ad l"
+	print ".nh\n.ad l\n.ss 12 0"
 }
 
 $1 == "@help" {
@@ -34,6 +35,7 @@ END { end_block() }
 
 function include(file, part,    line, in_fence, is_heading, wanted, found) {
 	end_block()
+	demoting = section != "DESCRIPTION"
 	while ((getline line <file) > 0) {
 		if (line ~ /^ *```/)
 			in_fence = !in_fence
@@ -48,6 +50,7 @@ function include(file, part,    line, in_fence, is_heading, wanted, found) {
 			markdown(line)
 	}
 	close(file)
+	demoting = 0
 	end_block()
 	if (!found) {
 		print FILENAME ":" FNR ": " file " has no \"" part "\"" >"/dev/stderr"

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 _cubby() {
-	local line=${COMP_LINE:0:COMP_POINT} program=${1/#\~/$HOME} words=() word typed
+	local line=${COMP_LINE:0:COMP_POINT} program=${1/#\~/$HOME} words=() word typed='' kept=''
 
 	# COMP_WORDS is also split at = and :, which are part of many values. This evaluates nothing.
 	for word in "${COMP_WORDS[@]:0:COMP_CWORD}"; do
@@ -14,6 +14,8 @@ _cubby() {
 		fi
 	done
 	typed+=${line#"${line%%[![:space:]]*}"}
+	# bash will replace only what follows the last of those two, unless it is quoted.
+	[[ $typed == *[\"\']* ]] || kept=${typed%"${typed##*["${COMP_WORDBREAKS//[^=:]/} "]}"}
 	typed=${typed//[\"\']/}
 
 	COMPREPLY=()
@@ -26,9 +28,8 @@ _cubby() {
 		:files) compopt -o default ;;
 		:folders) compopt -o dirnames ;;
 		*)
-			# bash replaces only $2, the end of what has been typed.
 			[[ $typed != --*=* ]] || word=${typed%%=*}=$word
-			COMPREPLY+=("${word:${#typed}-${#2}}")
+			COMPREPLY+=("${word#"$kept"}")
 			;;
 		esac
 	done < <(command "${program%d}" complete "${program##*/}" "${words[@]:1}" "$typed" 2>/dev/null)
