@@ -20,7 +20,7 @@ STARTUP = {
     """,
     "zsh": r"""
         autoload -U compinit && compinit -u -D
-        show() { print -r -- "<<$BUFFER>>"; BUFFER= }
+        show() { print -r -- "<<$BUFFER>>"; BUFFER=; zle accept-line }
         zle -N show && bindkey -e && bindkey '^T' show
     """,
 }
@@ -104,7 +104,7 @@ def test_what_needs_no_daemon(outsider, line, expected):
 
 
 def test_live_names(member, neighbour, root, daemon, limits):
-    limits(spec="disk: 16MiB", template="tools: [{tool: write_file, action: ask}]")
+    limits(spec="disk: 16MiB")
 
     def made(*args, **overrides):
         return output(member.cubby(*args, **overrides)).strip()
@@ -131,9 +131,14 @@ def test_live_names(member, neighbour, root, daemon, limits):
     assert_offers(member, "cubby token rm ", token)
     assert_offers(member, "cubby credential rm ", "store")
     assert offers(member, "cubby credential add ") == set()
-    member.write({"note": "forged  line\n"})
+
+
+def test_approvals_are_offered_and_not_what_they_hold(member, daemon, limits):
+    limits(spec="disk: 16MiB", template="tools: [{tool: write_file, action: ask}]")
+    box = output(member.cubby("create")).strip()
+    member.write({"note": "one\nforged  line\n"})
     with member.start("put", box, "note", "note") as asking:
-        approval = eventually(lambda: made("approval", "ls")).split()[0]
+        approval = eventually(lambda: output(member.cubby("approval", "ls"))).split()[0]
         assert_offers(member, "cubby approval deny ", approval)
         asking.kill()
 
