@@ -75,7 +75,7 @@ $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES)) $(GENERATED)
 lint: all $(TIDIED)
 	clang-format --dry-run --Werror $(C_FILES)
 	flake8 docs tests
-	shellcheck $(SCRIPTS)
+	shellcheck $(SCRIPTS) packaging/completions/cubby.bash
 	@! grep -hs . $(COMPILER_LOGS) | grep . || { echo 'The compiler warned.' >&2; exit 1; }
 
 .PHONY: test

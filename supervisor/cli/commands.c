@@ -16,6 +16,7 @@
 	"The exit status is the command's: 128+N after signal N, 124 on a time-out, 126 or\n" \
 	"127 if it could not start, and 125 if Cubby itself failed.\n"
 #define DEST_HELP "DEST is a folder, unless it ends in .tar, .tar.gz, .tgz, .tar.zst or .zip.\n"
+#define ID_HELP "COMMAND_ID is what `cubby exec --background` printed; `cubby ps` lists them.\n"
 #define PATH_HELP "PATH is relative to the workspace, or absolute as a command would write it.\n"
 
 const struct cli_command cli_commands[] = {
@@ -23,7 +24,9 @@ const struct cli_command cli_commands[] = {
 	  SETTINGS | TAKES(IN) | TAKES(OUT) | TAKES(EXCLUDE) | TAKES(TIMEOUT) | TAKES(REPORT) |
 		  TAKES(TENANT),
 	  "Run a command in a new sandbox, which ends with it",
-	  DEST_HELP STATUS_HELP "\n  cubby run --in . --out result.tar.zst -- make test\n",
+	  "It sees none of your files or variables unless you name them, and has a network only\n"
+	  "if its template does. It needs no daemon.\n" DEST_HELP STATUS_HELP
+	  "\n  cubby run --in . --out result.tar.zst -- make test\n",
 	  .runs_a_program = true, .exits_as_program = true },
 
 	{ "create", cli_create, "", 0, 0,
@@ -36,15 +39,19 @@ const struct cli_command cli_commands[] = {
 	{ "exec", cli_exec, "SANDBOX [--] COMMAND...", 2, MANY,
 	  TAKES(VARIABLE) | TAKES(TIMEOUT) | TAKES(REPORT) | TAKES(WORKDIR) | TAKES(BACKGROUND) |
 		  ON_SANDBOX,
-	  "Run a command in a sandbox", STATUS_HELP, .runs_a_program = true,
-	  .exits_as_program = true },
-	{ "ps", cli_ps, "SANDBOX", 1, 1, SHOWS, "List a sandbox's commands" },
+	  "Run a command in a sandbox",
+	  "SANDBOX is what `cubby create` printed; `cubby ls` lists them. No shell is used.\n" STATUS_HELP
+	  "\n  cubby exec $box -- sh -c 'make | tail'\n",
+	  .runs_a_program = true, .exits_as_program = true },
+	{ "ps", cli_ps, "SANDBOX", 1, 1, SHOWS, "List a sandbox's commands",
+	  "It shows those that are running and the last that ended, with the ids that `cubby logs`,\n"
+	  "`cubby wait` and `cubby kill` take.\n" },
 	{ "logs", cli_logs, "SANDBOX COMMAND_ID", 2, 2, TAKES(FOLLOW) | ON_SANDBOX,
-	  "Show a background command's output", "The last MiB is retained.\n" },
+	  "Show a background command's output", ID_HELP "The last MiB is retained.\n" },
 	{ "wait", cli_wait, "SANDBOX COMMAND_ID", 2, 2, TAKES(REPORT) | ON_SANDBOX,
-	  "Wait for a background command to end", STATUS_HELP, .exits_as_program = true },
+	  "Wait for a background command to end", ID_HELP STATUS_HELP, .exits_as_program = true },
 	{ "kill", cli_kill, "SANDBOX COMMAND_ID", 2, 2, TAKES(SIGNAL) | ON_SANDBOX,
-	  "Kill a command and all that it started" },
+	  "Kill a command and all that it started", ID_HELP },
 
 	{ "forward", cli_forward, "SANDBOX [LOCAL:]PORT", 2, 2, ON_SANDBOX,
 	  "Reach a sandbox's port from this host's loopback",
@@ -52,7 +59,9 @@ const struct cli_command cli_commands[] = {
 	  "until it is stopped.\n" },
 
 	{ "put", cli_put, "SANDBOX PATH [FILE]", 2, 3, TAKES(APPEND) | TAKES(SYNC) | SHOWS,
-	  "Write a file in a sandbox, from FILE or standard input", PATH_HELP },
+	  "Write a file in a sandbox, from FILE or standard input",
+	  PATH_HELP "It replaces any file there, and makes the folders above it.\n"
+		    "\n  cubby put $box input/data.csv ~/data.csv\n" },
 	{ "get", cli_get, "SANDBOX PATH", 2, 2, TAKES(OFFSET) | TAKES(LENGTH) | ON_SANDBOX,
 	  "Copy a sandbox's file to standard output", PATH_HELP },
 	{ "files ls", cli_files_list, "SANDBOX [PATH...]", 1, MANY, TAKES(DEPTH) | SHOWS,
@@ -73,13 +82,15 @@ const struct cli_command cli_commands[] = {
 	  DEST_HELP
 	  "SANDBOX may be the id of a snapshot, or of a workspace that `cubby run` kept.\n" },
 
-	{ "ls", cli_list, "", 0, 0, LISTS, "List the sandboxes" },
+	{ "ls", cli_list, "", 0, 0, LISTS, "List the sandboxes",
+	  "Root sees every tenant's. `cubby inspect SANDBOX` says more about one.\n" },
 	{ "inspect", cli_inspect, "SANDBOX", 1, 1, SHOWS, "Describe a sandbox" },
 	{ "extend", cli_extend, "SANDBOX DURATION", 2, 2, SHOWS, "Put off a sandbox's expiry",
 	  "DURATION, such as 30m, is added to it, up to the spec's max_lifetime.\n" },
 	{ "stop", cli_stop, "SANDBOX", 1, 1, SHOWS, "End a sandbox's processes, and keep its files",
 	  "The next command starts it again.\n" },
-	{ "pause", cli_pause, "SANDBOX", 1, 1, SHOWS, "Freeze a sandbox's processes" },
+	{ "pause", cli_pause, "SANDBOX", 1, 1, SHOWS, "Freeze a sandbox's processes",
+	  "They keep their memory until `cubby resume`. The sandbox's lifetime runs on.\n" },
 	{ "resume", cli_resume, "SANDBOX", 1, 1, SHOWS, "Let a paused sandbox go on" },
 	{ "reset", cli_reset, "SANDBOX", 1, 1, SHOWS, "Return a sandbox to its template's state",
 	  "Its processes end, and its files are lost.\n" },
@@ -93,10 +104,11 @@ const struct cli_command cli_commands[] = {
 		  TAKES(HOST_PORT) | TAKES(NONE) | TAKES(RESET) | SHOWS,
 	  "Show a sandbox's network rules, or narrow them",
 	  "New rules replace those that you gave before, and never open more than the spec does.\n"
-	  "Denials alone leave the rest open. Connections that are no longer allowed are closed.\n" },
+	  "Denials alone leave the rest open. Connections that are no longer allowed are closed.\n"
+	  "\n  cubby network $box --allow pypi.org --deny-cidr 10.0.0.0/8\n" },
 	{ "destroy", cli_destroy, "SANDBOX", 1, 1, TAKES(OUT) | EXPORTS,
 	  "Remove a sandbox, or a workspace that `cubby run` kept",
-	  "With --out, only once DEST is on the disk.\n" DEST_HELP },
+	  "Its files are lost, unless --out saves them: it then goes only once they are on the disk.\n" DEST_HELP },
 
 	{ "snapshot create", cli_snapshot_create, "SANDBOX", 1, 1, TAKES(NAME) | SHOWS,
 	  "Copy a sandbox's files to a snapshot, and print its id",
@@ -118,13 +130,16 @@ const struct cli_command cli_commands[] = {
 	  TAKES(ENDPOINT) | TAKES(REGION) | TAKES(TENANT),
 	  "Store the keys to an S3-compatible service",
 	  "It reads KEY:SECRET from standard input, and never shows them again. Adding a name\n"
-	  "again replaces its keys, in running sandboxes too.\n" },
+	  "again replaces its keys, in running sandboxes too. A template's `mounts` name it.\n"
+	  "\n  cubby credential add store --endpoint https://s3.example.com\n" },
 	{ "credential ls", cli_credential_list, "", 0, 0, LISTS, "List the credentials" },
 	{ "credential rm", cli_credential_remove, "NAME", 1, 1, TAKES(TENANT),
 	  "Remove a credential that nothing uses" },
 	{ "template add", cli_template_add, "NAME FILE", 2, 2, TAKES(TENANT),
 	  "Add a template of your own",
-	  "FILE is YAML, with the keys that one template has in the policy.\n" },
+	  "FILE is YAML, with the keys that one template has in the policy, which\n"
+	  "`man cubby-policy` lists. `-t NAME` then uses it. For example:\n"
+	  "\n  spec: small\n  environment: host\n  env: {TZ: UTC}\n" },
 	{ "template ls", cli_template_list, "", 0, 0, LISTS,
 	  "List the templates that you may use" },
 	{ "template rm", cli_template_remove, "NAME", 1, 1, TAKES(TENANT),
@@ -137,9 +152,12 @@ const struct cli_command cli_commands[] = {
 	{ "token ls", cli_token_list, "", 0, 0, TAKES(SANDBOX) | LISTS,
 	  "List the tokens and links" },
 	{ "token rm", cli_token_remove, "ID", 1, 1, TAKES(TENANT), "Revoke a token or a link",
+	  "ID is from `cubby token ls`, and is not the token itself.\n"
 	  "Its calls end, and so do the tokens and links that were made with it.\n" },
 	{ "approval ls", cli_approval_list, "", 0, 0, LISTS,
-	  "Show the calls that wait for approval" },
+	  "Show the calls that wait for approval",
+	  "A template's tool rules hold them until `cubby approval allow ID`, `cubby approval deny ID`\n"
+	  "or its approval_timeout.\n" },
 	{ "approval allow", cli_approval_allow, "ID", 1, 1, TAKES(REASON) | TAKES(TENANT),
 	  "Let a waiting call go on", "Whoever made the call cannot allow it.\n" },
 	{ "approval deny", cli_approval_deny, "ID", 1, 1, TAKES(REASON) | TAKES(TENANT),
@@ -149,7 +167,8 @@ const struct cli_command cli_commands[] = {
 		  TAKES(FOLLOW) | SHOWS,
 	  "Show the audit trail",
 	  "TIME is as in 2027-01-31T09:00:00Z, or how long ago, as in 15m. Without cubbyd, it\n"
-	  "needs root.\n" },
+	  "needs root.\n"
+	  "\n  cubby audit --since 1h --outcome denied\n" },
 	{ "usage", cli_usage, "[SANDBOX]", 0, 1, SHOWS,
 	  "Show what sandboxes and tenants have used" },
 	{ "top", cli_top, "", 0, 0, TAKES(INTERVAL) | TAKES(SORT) | TAKES(ONCE) | LISTS,

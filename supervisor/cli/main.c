@@ -34,7 +34,11 @@ static void list_commands(FILE *out, const char *group)
 			(void)fprintf(out, "  %-17s %s\n", command->name, command->summary);
 	for (size_t i = 0; !group && i < ARRAY_LEN(programs); i++)
 		(void)fprintf(out, "  %-17s %s\n", programs[i].name, programs[i].summary);
-	(void)fputs("\n`cubby COMMAND --help` says more. `cubby --version` gives the version.\n",
+	if (!group)
+		(void)fputs("\nTo begin, try `cubby run -- id`; if that fails, `cubby doctor`.",
+			    out);
+	(void)fputs("\n`cubby COMMAND --help` and `man cubby` say more. "
+		    "`cubby --version` gives the version.\n",
 		    out);
 }
 

@@ -31,7 +31,9 @@ static const char help[] =
 	"  --plain-http           allow an address other than loopback with no TLS\n"
 	"  --origin URL           a name that clients use, as in https://cubby.example.com;\n"
 	"                         may be repeated\n"
-	"  --ports-domain DOMAIN  serve sandboxes' ports as PORT-SANDBOX.DOMAIN\n";
+	"  --ports-domain DOMAIN  serve sandboxes' ports as PORT-SANDBOX.DOMAIN\n"
+	"  --version              print the version\n"
+	"  -h, --help             show this help; `man cubbyd` says more\n";
 
 static struct gateway_plan gateway;
 

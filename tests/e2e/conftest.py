@@ -20,6 +20,10 @@ from daemon import Daemon  # noqa: E402
 from gateway import Gateway  # noqa: E402
 from running import running  # noqa: E402
 
+# These need the packages of the group `host`, which the guest lacks.
+HOST_ONLY = ["test_completions.py", "test_manual.py"]
+collect_ignore = HOST_ONLY if os.environ.get("CUBBY_GUEST") else []
+
 
 def pytest_configure(config):
     only_hands_out = config.getoption("tx", None) and not hasattr(config, "workerinput")
