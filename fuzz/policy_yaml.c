@@ -1,6 +1,9 @@
 /* Any bytes give either printable messages, or a policy that keeps the launcher's rules. */
+#include "policy/compiler/changes.h"
 #include "policy/compiler/model.h"
 #include "policy/compiler/nftables.h"
+#include "policy/compiler/print.h"
+#include "policy/compiler/view.h"
 #include "policy/grants.h"
 #include "policy/verdict.h"
 #include "proto/frame.h"
@@ -91,6 +94,24 @@ static void check_policy(struct arena *arena, const Policy *model)
 		check_network(arena, policy->networks[i]);
 }
 
+/* What is shown of a policy compiles to one that has no change from it. */
+static void check_shown(struct arena *arena, const Policy *policy)
+{
+	auto_json json_t *view =
+		view_map(&(struct viewing){ arena, policy, .secrets = true }, &model_whole, policy);
+	auto_free char *text = NULL;
+	size_t size = 0;
+	FILE *out = open_memstream(&text, &size);
+	const Policy *again;
+
+	print_yaml(view, out);
+	(void)fflush(out);
+	again = model_read(&(struct source){ arena, "shown", text, size });
+	assert(again && !changes_print(arena, policy, again, out).any);
+	(void)changes_print(arena, NULL, policy, out);
+	(void)fclose(out);
+}
+
 static void read_as_template(struct arena *arena, const uint8_t *data, size_t size)
 {
 	struct source source = { arena, "template", (const char *)data, size };
@@ -116,8 +137,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	assert((length == 0) == (policy != NULL));
 	for (size_t i = 0; i < length; i++)
 		assert(messages[i] == '\n' || (unsigned char)messages[i] >= ' ');
-	if (policy)
+	if (policy) {
 		check_policy(&arena, policy);
+		check_shown(&arena, policy);
+	}
 	read_as_template(&arena, data, size);
 	return 0;
 }

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=/var/lib/cubby/policy.schema.json
 # Cubby's policy. After a change: sudo cubby policy apply /etc/cubby/policy.yaml
 version: 1
 

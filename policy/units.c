@@ -111,6 +111,17 @@ const char *units_format_size(uint64_t bytes, char text[UNITS_TEXT])
 	return text;
 }
 
+const char *units_format_exact_size(uint64_t bytes, char text[UNITS_TEXT])
+{
+	struct unit best = { "B", 1 };
+
+	for (const struct unit *unit = sizes; unit->name && bytes > 0; unit++)
+		if (bytes % unit->scale == 0 && unit->scale > best.scale)
+			best = *unit;
+	(void)snprintf(text, UNITS_TEXT, "%" PRIu64 "%s", bytes / best.scale, best.name);
+	return text;
+}
+
 const char *units_format_duration(uint64_t ms, char text[UNITS_TEXT])
 {
 	int used = 0;

@@ -14,3 +14,6 @@ bool units_parse_duration(const char *text, uint64_t *ret_ms) must_check;
 /* These return text: "1.5 GiB", rounded; "1h30m", exact. */
 const char *units_format_size(uint64_t bytes, char text[UNITS_TEXT]);
 const char *units_format_duration(uint64_t ms, char text[UNITS_TEXT]);
+
+/* In the largest unit that divides it: "1536MiB", "500MB". */
+const char *units_format_exact_size(uint64_t bytes, char text[UNITS_TEXT]);

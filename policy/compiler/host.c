@@ -2,7 +2,7 @@
 
 #include "common/paths.h"
 #include "policy/compiler/values.h"
-#include "policy/rules.h"
+#include "policy/compiler/view.h"
 
 #include <grp.h>
 #include <limits.h>
@@ -61,6 +61,12 @@ static bool read_folder(struct reading *reading, const struct key *key, const st
 	return true;
 }
 
+static json_t *write_folder(const struct viewing *viewing, union value value)
+{
+	(void)viewing;
+	return view_text(((const Folder *)value.message)->path);
+}
+
 /* The highest number is no id: to the kernel it means "leave unchanged". */
 static bool parse_id(const char *text, uint64_t *ret_id)
 {
@@ -87,6 +93,20 @@ static bool parse_group(const char *text, uint64_t *ret_gid)
 	return true;
 }
 
+static json_t *write_user(const struct viewing *viewing, union value uid)
+{
+	const struct passwd *user = getpwuid((uid_t)uid.number);
+
+	return user ? view_text(user->pw_name) : values_write_count(viewing, uid);
+}
+
+static json_t *write_group(const struct viewing *viewing, union value gid)
+{
+	const struct group *group = getgrgid((gid_t)gid.number);
+
+	return group ? view_text(group->gr_name) : values_write_count(viewing, gid);
+}
+
 uint32_t host_daemon_uid(void)
 {
 	const struct passwd *user = getpwnam(DAEMON_USER);
@@ -95,6 +115,8 @@ uint32_t host_daemon_uid(void)
 }
 
 const struct type host_folder = { "a folder's absolute path", .read = read_folder,
-				  .name_ok = rule_name_ok, .name_rule = NAME_RULE };
-const struct type host_user = { "a user of this host or a uid", parse_user };
-const struct type host_group = { "a group of this host or a gid", parse_group };
+				  .write = write_folder,      .pattern = "^/",
+				  .json_type = "string",      NAMED };
+const struct type host_user = { "a user of this host or a uid", parse_user, .write = write_user };
+const struct type host_group = { "a group of this host or a gid", parse_group,
+				 .write = write_group };

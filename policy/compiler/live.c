@@ -33,6 +33,7 @@ static int check_record(void *context, const Record *record, enum standing stand
 	if (record->revision[0] != '\0')
 		arena_push(live->arena, live->revisions, live->n_revisions,
 			   arena_printf(live->arena, "%s", record->revision));
+	live->n_sandboxes += standing == STANDING_CLAIMED;
 	lost = removed(live, record->spec, record->environment);
 	if (!lost || standing != STANDING_CLAIMED)
 		return 0;

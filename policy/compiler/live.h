@@ -14,6 +14,7 @@ struct live {
 	char **revisions;
 	size_t n_revisions;
 	bool revisions_unknown;
+	size_t n_sandboxes; /* That a tenant has, running or stopped. */
 };
 
 /*

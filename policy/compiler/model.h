@@ -1,8 +1,9 @@
 /* Every key of a policy, with its default and its bounds, and the rules between keys. */
 #pragma once
 
-#include "policy/compiler/source.h"
-#include "proto/policy.pb-c.h"
+#include "policy/compiler/schema.h"
+
+extern const struct type model_whole;
 
 /*
  * Returns the checked policy, in the source's arena and with no blanks, filters or batches yet,

@@ -1,7 +1,7 @@
 #include "policy/compiler/mounts.h"
 
 #include "policy/compiler/values.h"
-#include "policy/rules.h"
+#include "policy/compiler/view.h"
 
 #include <sys/stat.h>
 
@@ -57,25 +57,21 @@ static bool read_credential(struct reading *reading, const struct key *key, cons
 static const struct type credential = {
 	"the name that a tenant gives its keys in `cubby credential add NAME`",
 	.read = read_credential,
+	.pattern = NAME_PATTERN,
 };
 static const struct type bucket_name = { "a bucket's name, such as reports",
 					 .read = read_bucket_name };
 static const struct type prefix = { "folders such as reports/2026/ (\"\" for the whole bucket)",
 				    .read = read_prefix };
 
-static const struct key bucket_keys[] = {
-	{ "credential", &credential, .required = true },
-	{ "bucket", &bucket_name, .field = "name", .required = true },
-	{ "prefix", &prefix },
-};
-
 static Bucket *read_bucket(struct reading *reading, const struct node *entry, const Mount *mount)
 {
 	Bucket *bucket = arena_alloc(reading->source->arena, sizeof *bucket);
 
 	bucket__init(bucket);
-	for (size_t i = 0; i < ARRAY_LEN(bucket_keys); i++)
-		schema_read_key(reading, &bucket_keys[i], entry, &bucket->base);
+	for (const struct key *key = mounts_entry.keys; key->name; key++)
+		if (key->elsewhere)
+			schema_read_key(reading, key, entry, &bucket->base);
 	bucket->target = mount->target;
 	bucket->writable = mount->writable;
 	return bucket;
@@ -104,28 +100,34 @@ static void finish_entry(struct reading *reading, const struct node *entry, void
 	if (!tree_get(entry, "folder"))
 		source_blame(reading->source, entry->place,
 			     "'folder' is missing; add it, or 'credential' and 'bucket'");
-	for (size_t i = 0; i < ARRAY_LEN(bucket_keys); i++)
-		if (tree_get(entry, bucket_keys[i].name))
+	for (const struct key *key = mounts_entry.keys; key->name; key++)
+		if (key->elsewhere && tree_get(entry, key->name))
 			source_blame(
-				reading->source, tree_place(entry, bucket_keys[i].name),
+				reading->source, tree_place(entry, key->name),
 				"'%s' is for a bucket, and this mounts a 'folder'; keep one kind",
-				bucket_keys[i].name);
+				key->name);
 	check_owner(reading, entry, message);
 }
 
 static const struct key entry_keys[] = {
-	{ "folder", &values_reference, .section = "host_folders" },
-	{ "credential" },
-	{ "bucket" },
-	{ "prefix" },
-	{ "target", &values_place, .required = true },
-	{ "writable", &values_boolean },
+	{ "folder", &values_reference, .section = "host_folders",
+	  .about = "What is mounted, from 'host_folders'." },
+	{ "credential", &credential, .elsewhere = &bucket__descriptor, .required = true,
+	  .about = "For a bucket: the keys to it." },
+	{ "bucket", &bucket_name, .field = "name", .elsewhere = &bucket__descriptor,
+	  .required = true,
+	  .about = "The S3-compatible bucket that is mounted, in place of a folder." },
+	{ "prefix", &prefix, .implied = "", .elsewhere = &bucket__descriptor,
+	  .about = "For a bucket: the part that is mounted." },
+	{ "target", &values_place, .required = true, .about = "Where it appears in the sandbox." },
+	{ "writable", &values_boolean, "false", .about = "Commands may change what is in it." },
 	{ NULL },
 };
 
 const struct type mounts_entry = {
 	"a map such as {folder: models, target: /models} or {credential: store, bucket: reports, target: /data}",
 	.keys = entry_keys,
+	.called = "in an entry of 'mounts'",
 	.finish = finish_entry,
 };
 
@@ -180,4 +182,15 @@ void mounts_finish(struct reading *reading, const struct node *list, Template *t
 		else
 			template->mounts[template->n_mounts++] = template->mounts[i];
 	}
+}
+
+json_t *mounts_view(const struct viewing *viewing, const struct key *key, const void *message)
+{
+	const Template *template = message;
+	json_t *list = view_field(viewing, key, template);
+
+	for (size_t i = 0; i < template->n_buckets; i++)
+		(void)json_array_append_new(list,
+					    view_map(viewing, key->type, template->buckets[i]));
+	return list;
 }

@@ -8,3 +8,6 @@ extern const struct type mounts_entry;
 
 /* Checks the targets, and moves the entries that name a bucket to template->buckets. */
 void mounts_finish(struct reading *reading, const struct node *list, Template *template);
+
+/* Its folders, then its buckets. */
+json_t *mounts_view(const struct viewing *viewing, const struct key *key, const void *template);

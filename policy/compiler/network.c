@@ -1,16 +1,13 @@
 #include "policy/compiler/network.h"
 
-#include "policy/compiler/uplink.h"
 #include "policy/compiler/values.h"
+#include "policy/compiler/view.h"
 #include "policy/entries.h"
-
-#include <inttypes.h>
+#include "proto/frame.h"
 
 #define MAX_NAMES 50000
 #define MAX_RANGES 4096
 #define MAX_HOST_PORTS 1024
-#define MAX_NAT64 16
-#define MAX_FETCH_RANGES 256
 
 /* Quotes the entry, then says what is wrong. Returns true, as a reader does that has blamed. */
 static bool blame(struct reading *reading, const struct node *node, const char *fault)
@@ -77,6 +74,23 @@ static bool read_name(struct reading *reading, const struct key *key, const stru
 	return true;
 }
 
+static json_t *write_range(const struct viewing *viewing, union value value)
+{
+	struct block block = block_from_range(value.message);
+	char text[BLOCK_TEXT];
+
+	(void)viewing;
+	return json_string(block_format(&block, text));
+}
+
+static json_t *write_name(const struct viewing *viewing, union value value)
+{
+	char text[RULE_TEXT];
+
+	(void)viewing;
+	return json_string(verdict_format_rule(value.message, text));
+}
+
 /* Bandwidth */
 
 /* Only endings that tell bits from bytes: 100M, 100MB and 100mb/s do not. */
@@ -109,43 +123,49 @@ static bool parse_rate(const char *text, uint64_t *ret_bytes)
 
 static const char *format_rate(uint64_t bytes, char text[UNITS_TEXT])
 {
-	const char *prefix = "kMGT";
-	uint64_t count = bytes * 8 / 1000;
+	char *last = text + strlen(units_format_exact_size(bytes * 8, text)) - 1;
 
-	for (; count >= 1000 && prefix[1] != '\0'; prefix++)
-		count /= 1000;
-	(void)snprintf(text, UNITS_TEXT, "%" PRIu64 "%cbit", count, *prefix);
+	(void)snprintf(last, UNITS_TEXT - (size_t)(last - text), "bit"); /* In place of the B. */
 	return text;
 }
 
 /* The whole */
 
-static const struct type name = { ENTRY_NAME, .read = read_name };
-static const struct type range = { ENTRY_RANGE, .read = read_range };
-static const struct type fetch_range = { ENTRY_RANGE, .read = read_fetch_range };
-static const struct type nat64 = {
+#define RANGE .write = write_range, .json_type = "string"
+
+static const struct type name = { ENTRY_NAME, .read = read_name, .write = write_name };
+static const struct type range = { ENTRY_RANGE, .read = read_range, RANGE };
+const struct type network_fetch_range = { ENTRY_RANGE, .read = read_fetch_range, RANGE };
+const struct type network_nat64 = {
 	"an IPv6 prefix of 32, 40, 48, 56, 64 or 96 bits, such as \"64:ff9b:1::/96\"",
 	.read = read_nat64,
+	RANGE,
 };
 static const struct type rate = {
 	"a rate that tells bits from bytes, such as 100Mbit, 100Mbps or 10MB/s", parse_rate,
-	format_rate
+	format_rate, .pattern = "^" SCALED_PATTERN "([Bb] )? *([Bb][Ii][Tt][Ss]?(/[Ss])?|bps|B/s)$",
+	.json_type = "string"
 };
 
 static const struct key network_keys[] = {
-	{ "allow", &name, .max_count = MAX_NAMES },
-	{ "deny", &name, .max_count = MAX_NAMES },
-	{ "allow_cidrs", &range, .max_count = MAX_RANGES },
-	{ "deny_cidrs", &range, .max_count = MAX_RANGES },
-	{ "host_ports", &values_count, NULL, 1, UINT16_MAX, .max_count = MAX_HOST_PORTS },
-	{ "bandwidth", &rate, NULL, 8000 / 8, UINT64_C(1000000000000) / 8 },
+	{ "allow", &name, .max_count = MAX_NAMES,
+	  .about =
+		  "Names that may be reached at their public addresses. \"*\" is any public host." },
+	{ "deny", &name, .max_count = MAX_NAMES,
+	  .about = "Names that may not be reached. Wins over 'allow' and 'allow_cidrs'." },
+	{ "allow_cidrs", &range, .max_count = MAX_RANGES,
+	  .about = "Addresses that may be reached on any port. The only way to a private one." },
+	{ "deny_cidrs", &range, .max_count = MAX_RANGES,
+	  .about = "Addresses that may not be reached, whatever name leads there." },
+	{ "host_ports", &values_count, NULL, 1, UINT16_MAX, .max_count = MAX_HOST_PORTS,
+	  .about = "Ports of the host's loopback, reached as host.cubby.internal." },
+	{ "bandwidth", &rate, NULL, 8000 / 8, UINT64_C(1000000000000) / 8,
+	  .about = "For each sandbox, each way. No limit by default." },
 	{ NULL },
 };
 
-static const struct type section = { "a map such as {allow: [example.com]}", .keys = network_keys };
-static const struct key nat64_key = { "nat64_prefixes", &nat64, .field = "nat64",
-				      .max_count = MAX_NAT64 };
-static const struct key fetch_key = { "fetch_cidrs", &fetch_range, .max_count = MAX_FETCH_RANGES };
+const struct type network_section = { "a map such as {allow: [example.com]}", .keys = network_keys,
+				      .called = "under a spec's 'network'" };
 
 static void add_network(struct reading *reading, const struct node *node, Rules *rules)
 {
@@ -169,11 +189,9 @@ static void add_network(struct reading *reading, const struct node *node, Rules 
 void network_read(struct reading *reading)
 {
 	const struct node *specs = tree_get(reading->root, "specs");
-	Uplink *uplink = reading->policy->uplink = uplink_read(reading);
+	const Uplink *uplink = reading->policy->uplink;
 	Rules shared = RULES__INIT;
 
-	schema_read_key(reading, &fetch_key, reading->root, &uplink->base);
-	schema_read_key(reading, &nat64_key, reading->root, &uplink->base);
 	shared.nat64 = uplink->nat64;
 	shared.n_nat64 = uplink->n_nat64;
 	for (size_t i = 0; i < reading->policy->n_specs; i++) {
@@ -183,20 +201,26 @@ void network_read(struct reading *reading)
 		if (!node)
 			continue;
 		rules.spec = reading->policy->specs[i]->name;
-		schema_read(reading, &section, node, &rules.base);
+		schema_read(reading, &network_section, node, &rules.base);
 		if (rules.n_allow + rules.n_allow_cidrs + rules.n_host_ports > 0)
 			add_network(reading, node, &rules);
 	}
 }
 
-/* An older uplink lacks the prefixes, behind which a fetch could then reach private addresses. */
-void network_upgrade(struct reading *reading)
+static int compare_spec(const void *spec, const void *network)
 {
-	Policy *policy = reading->policy;
+	return strcmp(((const Spec *)spec)->name, (*(Network *const *)network)->spec);
+}
 
-	if (!policy->uplink || !reading->root)
-		return;
-	policy->uplink = memcpy(arena_alloc(reading->source->arena, sizeof *policy->uplink),
-				policy->uplink, sizeof *policy->uplink);
-	schema_read_key(reading, &nat64_key, reading->root, &policy->uplink->base);
+/* Networks are in the order of their specs, which are sorted. */
+json_t *network_view(const struct viewing *viewing, const struct key *key, const void *spec)
+{
+	const Policy *policy = viewing->policy;
+	Network **found = policy->n_networks ? bsearch(spec, policy->networks, policy->n_networks,
+						       sizeof *policy->networks, compare_spec)
+					     : NULL;
+	auto_message Rules *rules =
+		found ? rules__unpack(NULL, (*found)->rules.len, (*found)->rules.data) : NULL;
+
+	return rules ? view_map(viewing, key->type, rules) : NULL;
 }

@@ -1,10 +1,11 @@
-/* A spec's `network`, and the top-level keys that all of them share. */
+/* A spec's `network`. */
 #pragma once
 
 #include "policy/compiler/schema.h"
 
-/* Fills in the policy's uplink and networks, less their batches, once its specs are read. */
+extern const struct type network_section, network_nat64, network_fetch_range;
+
+/* Fills in the policy's networks, less their batches, once its specs and uplink are read. */
 void network_read(struct reading *reading);
 
-/* The part of model_upgrade() that is about networks. */
-void network_upgrade(struct reading *reading);
+json_t *network_view(const struct viewing *viewing, const struct key *key, const void *spec);

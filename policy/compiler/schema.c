@@ -1,5 +1,7 @@
 #include "policy/compiler/schema.h"
 
+#include "policy/compiler/hints.h"
+
 /* What a message calls a value. */
 static const char *label(struct reading *reading, const struct key *key, const struct node *node)
 {
@@ -19,10 +21,11 @@ static void blame_type(struct reading *reading, const struct key *key, const str
 	struct source *source = reading->source;
 
 	source_blame(
-		source, node->place, "%s must be %s, not %s", label(reading, key, node), wanted,
+		source, node->place, "%s must be %s, not %s%s", label(reading, key, node), wanted,
 		node->kind == NODE_SCALAR ? arena_printf(source->arena, QUOTED,
 							 source_without_secret(source, node->text))
-					  : kinds[node->kind]);
+					  : kinds[node->kind],
+		key ? hints_for_value(reading, key, node) : "");
 }
 
 static bool read_number(struct reading *reading, const struct key *key, const struct node *node,
@@ -43,6 +46,26 @@ static bool read_number(struct reading *reading, const struct key *key, const st
 	return true;
 }
 
+static bool read_scalar(struct reading *reading, const struct key *key,
+			const ProtobufCFieldDescriptor *field, const struct node *node,
+			union value *value)
+{
+	const struct type *type = key->type;
+
+	if (type->parse || type->read)
+		return (type->parse ? read_number : type->read)(reading, key, node, value);
+	for (size_t i = 0; i < type->n_words; i++) {
+		if (!streq(node->text, type->words[i]))
+			continue;
+		if (!field || field->type == PROTOBUF_C_TYPE_STRING)
+			value->text = node->text;
+		else
+			value->number = i + (field->type == PROTOBUF_C_TYPE_ENUM);
+		return true;
+	}
+	return false;
+}
+
 static void read_map(struct reading *reading, const struct type *type, const struct node *node,
 		     ProtobufCMessage *message);
 
@@ -50,7 +73,6 @@ static union value read_value(struct reading *reading, const struct key *key,
 			      const ProtobufCFieldDescriptor *field, const struct node *node)
 {
 	const struct type *type = key->type;
-	bool takes_scalar = type->parse || type->read;
 	union value value = { 0 };
 
 	if (field && field->type == PROTOBUF_C_TYPE_STRING)
@@ -61,10 +83,9 @@ static union value read_value(struct reading *reading, const struct key *key,
 		value.message = arena_alloc(reading->source->arena, descriptor->sizeof_message);
 		protobuf_c_message_init(descriptor, value.message);
 	}
-	if (type->keys && (node->kind == NODE_MAP || (node->kind == NODE_EMPTY && !takes_scalar)))
+	if (type->keys && (node->kind == NODE_MAP || (node->kind == NODE_EMPTY && !type->read)))
 		read_map(reading, type, node, value.message);
-	else if (node->kind != NODE_SCALAR || !takes_scalar ||
-		 !(type->parse ? read_number : type->read)(reading, key, node, &value))
+	else if (node->kind != NODE_SCALAR || !read_scalar(reading, key, field, node, &value))
 		blame_type(reading, key, node, type->wanted);
 	return value;
 }
@@ -141,10 +162,18 @@ static void read_list(struct reading *reading, const struct key *key,
 	*(size_t *)(message + field->quantifier_offset) = node->count;
 }
 
-static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessage *message,
-						const struct key *key)
+const struct key *schema_key(const struct type *type, const char *name)
 {
-	return protobuf_c_message_descriptor_get_field_by_name(message->descriptor,
+	for (const struct key *key = type->keys; key && key->name; key++)
+		if (streq(key->name, name))
+			return key;
+	return NULL;
+}
+
+const ProtobufCFieldDescriptor *schema_field(const ProtobufCMessageDescriptor *descriptor,
+					     const struct key *key)
+{
+	return protobuf_c_message_descriptor_get_field_by_name(descriptor,
 							       key->field ? key->field : key->name);
 }
 
@@ -156,7 +185,7 @@ static void read_switches(struct reading *reading, const struct key *key, const 
 	for (size_t i = 0; i < node->count; i++) {
 		struct key named = { read_value(reading, key, NULL, node->items[i]).text };
 		const ProtobufCFieldDescriptor *field =
-			named.name ? field_of(message, &named) : NULL;
+			named.name ? schema_field(message->descriptor, &named) : NULL;
 
 		if (field)
 			store(field, (char *)message + field->offset, 0, (union value){ true });
@@ -166,7 +195,7 @@ static void read_switches(struct reading *reading, const struct key *key, const 
 void schema_read_key(struct reading *reading, const struct key *key, const struct node *map,
 		     ProtobufCMessage *message)
 {
-	const ProtobufCFieldDescriptor *field = field_of(message, key);
+	const ProtobufCFieldDescriptor *field = schema_field(message->descriptor, key);
 	struct node fallback = { NODE_SCALAR, map->place, (char *)key->fallback };
 	const struct node *node = tree_get(map, key->name);
 
@@ -189,28 +218,21 @@ void schema_read_key(struct reading *reading, const struct key *key, const struc
 		read_list(reading, key, field, node, (char *)message);
 }
 
-static void check_known(struct reading *reading, const struct key *keys, const struct node *name)
+static void check_known(struct reading *reading, const struct type *type, const struct node *name)
 {
-	char known[512] = "";
-	size_t used = 0;
-
-	for (const struct key *key = keys; key->name; key++)
-		if (streq(key->name, name->text))
-			return;
-	for (const struct key *key = keys; key->name && used < sizeof known; key++)
-		used += (size_t)snprintf(known + used, sizeof known - used, "%s%s",
-					 used ? ", " : "", key->name);
-	source_blame(reading->source, name->place, "unknown key " QUOTED "; the keys here are %s",
-		     source_without_secret(reading->source, name->text), known);
+	if (!schema_key(type, name->text))
+		source_blame(reading->source, name->place, "unknown key " QUOTED "%s",
+			     source_without_secret(reading->source, name->text),
+			     hints_for_key(reading, type, name->text));
 }
 
 static void read_map(struct reading *reading, const struct type *type, const struct node *node,
 		     ProtobufCMessage *message)
 {
 	for (size_t i = 0; i < node->count; i++)
-		check_known(reading, type->keys, node->items[i]->key);
+		check_known(reading, type, node->items[i]->key);
 	for (const struct key *key = type->keys; key->name; key++)
-		if (key->type)
+		if (!key->elsewhere)
 			schema_read_key(reading, key, node, message);
 	if (type->finish)
 		type->finish(reading, node, message);
@@ -230,7 +252,7 @@ void schema_fill_unset(struct reading *reading, const struct type *type, Protobu
 	static const struct node nothing_written = { NODE_EMPTY };
 
 	for (const struct key *key = type->keys; key->name; key++) {
-		const ProtobufCFieldDescriptor *field = field_of(message, key);
+		const ProtobufCFieldDescriptor *field = schema_field(message->descriptor, key);
 
 		if (key->fallback && key->min > 0 && field->type == PROTOBUF_C_TYPE_UINT64 &&
 		    *(uint64_t *)((char *)message + field->offset) == 0)

@@ -7,7 +7,6 @@
 #include "common/fs.h"
 #include "common/paths.h"
 #include "common/text.h"
-#include "policy/compiler/live.h"
 #include "policy/compiler/pack.h"
 #include "proto/frame.h"
 
@@ -55,6 +54,16 @@ static bool same_text(const struct source *a, const struct source *b)
 	return a->size == b->size && memcmp(a->text, b->text, a->size) == 0;
 }
 
+bool store_is_edited(const struct source *applied)
+{
+	struct source present;
+	struct error ignored;
+
+	if (source_read(applied->arena, POLICY_SOURCE_PATH, &present, &ignored) < 0)
+		return errno != ENOENT;
+	return !same_text(&present, applied);
+}
+
 static enum copying choose_copying(const struct source *source)
 {
 	struct source present, applied;
@@ -93,15 +102,13 @@ static int save_edits(struct arena *arena, const char **ret_path, struct error *
 	return 0;
 }
 
-static int commit(struct arena *arena, const Policy *policy, enum copying copying,
-		  const char **ret_saved, struct error *err)
+static int commit(struct live *live, enum copying copying, const char **ret_saved,
+		  struct error *err)
 {
-	struct source applied;
-	auto_message Policy *before = store_read(arena, &applied);
-	struct live live = { arena, before, policy };
-	auto_close int hold = live_check_and_hold(&live, err);
+	auto_close int hold = live_check_and_hold(live, err);
 
-	if (hold < 0 || (copying == SAVE_AND_REPLACE && save_edits(arena, ret_saved, err) < 0))
+	if (hold < 0 ||
+	    (copying == SAVE_AND_REPLACE && save_edits(live->arena, ret_saved, err) < 0))
 		return -1;
 	if (copying != LEAVE && rename(STAGED_SOURCE, POLICY_SOURCE_PATH) < 0) {
 		error_set(err, ERR_UNAVAILABLE, "replace " POLICY_SOURCE_PATH ": %m");
@@ -112,7 +119,7 @@ static int commit(struct arena *arena, const Policy *policy, enum copying copyin
 	}
 	if (rename(STAGED_POLICY, POLICY_PATH) < 0)
 		return fail(err, ERR_UNAVAILABLE, "replace " POLICY_PATH ": %m");
-	live_remove_revisions(&live);
+	live_remove_revisions(live);
 	return 0;
 }
 
@@ -122,8 +129,8 @@ static void remove_staged(void)
 	(void)unlink(STAGED_SOURCE);
 }
 
-static int replace_files(const Policy *policy, const struct source *source,
-			 ProtobufCBinaryData packed, enum copying copying, struct error *err)
+static int replace_files(struct live *live, const struct source *source, ProtobufCBinaryData packed,
+			 enum copying copying, struct error *err)
 {
 	auto_close int folder = open(POLICY_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	const char *saved = NULL;
@@ -132,7 +139,7 @@ static int replace_files(const Policy *policy, const struct source *source,
 	if (stage(STAGED_POLICY, packed.data, packed.len, err) < 0 ||
 	    (copying != LEAVE && stage(STAGED_SOURCE, source->text, source->size, err) < 0))
 		return -1;
-	result = commit(source->arena, policy, copying, &saved, err);
+	result = commit(live, copying, &saved, err);
 	if (saved)
 		text_say(POLICY_SOURCE_PATH " had edits that were not applied; they are now in %s",
 			 saved);
@@ -142,8 +149,7 @@ static int replace_files(const Policy *policy, const struct source *source,
 	return result;
 }
 
-int store_write(const Policy *policy, const struct source *source, bool copy_source,
-		struct error *err)
+int store_write(struct live *live, const struct source *source, bool copy_source, struct error *err)
 {
 	enum copying copying = copy_source ? choose_copying(source) : LEAVE;
 	ProtobufCBinaryData packed;
@@ -151,15 +157,26 @@ int store_write(const Policy *policy, const struct source *source, bool copy_sou
 	int result;
 
 	(void)umask(022);
-	if (pack_policy(policy, source, &packed, err) < 0)
+	if (pack_policy(live->after, source, &packed, err) < 0)
 		return -1;
 	(void)mkdir(POLICY_DIR, 0755);
 	/* Ctrl-C waits until no temporary file is left. */
 	(void)sigfillset(&all);
 	(void)sigprocmask(SIG_BLOCK, &all, &before);
 	remove_staged();
-	result = replace_files(policy, source, packed, copying, err);
+	result = replace_files(live, source, packed, copying, err);
 	remove_staged();
 	(void)sigprocmask(SIG_SETMASK, &before, NULL);
 	return result;
+}
+
+int store_rehearse(struct live *live, const struct source *source, struct error *err)
+{
+	auto_close int hold = -1;
+	ProtobufCBinaryData packed;
+
+	if (pack_policy(live->after, source, &packed, err) < 0)
+		return -1;
+	hold = live_check_and_hold(live, err);
+	return hold < 0 ? -1 : 0;
 }

@@ -1,25 +1,29 @@
 #include "policy/compiler/tools.h"
 
+#include "policy/compiler/hints.h"
 #include "policy/compiler/values.h"
-#include "policy/rules.h"
 
 static bool read_tool(struct reading *reading, const struct key *key, const struct node *node,
 		      union value *value)
 {
-	const char *names = "\"*\"";
-	bool known = streq(node->text, "*");
+	bool known = streq(node->text, key->or_word);
+	const char *names = "\"*\"", *hint;
 
-	for (enum tool tool = 0; tool < TOOL_COUNT; tool++) {
+	for (enum tool tool = 0; tool < TOOL_COUNT; tool++)
 		known |= streq(node->text, rule_tool_names[tool]);
-		names = arena_printf(reading->source->arena, "%s, %s", names,
-				     rule_tool_names[tool]);
-	}
 	if (known)
 		return values_text.read(reading, key, node, value);
+	for (enum tool tool = 0; tool < TOOL_COUNT; tool++)
+		names = arena_printf(reading->source->arena, "%s, %s", names,
+				     rule_tool_names[tool]);
+	hint = hints_for_value(reading, key, node);
 	if (streq(node->text, "edit_file"))
 		source_blame(
 			reading->source, node->place,
 			"edit_file reads a file and then writes it, so the rules for read_file and write_file bind it; name one of those");
+	else if (*hint)
+		source_blame(reading->source, node->place, "unknown tool " QUOTED "%s", node->text,
+			     hint);
 	else
 		source_blame(reading->source, node->place,
 			     "unknown tool " QUOTED "; the tools are %s", node->text, names);
@@ -37,15 +41,6 @@ static bool read_program(struct reading *reading, const struct key *key, const s
 			 union value *value)
 {
 	return !strchr(node->text, ' ') && read_wildcard(reading, key, node, value);
-}
-
-static bool parse_action(const char *text, uint64_t *ret)
-{
-	*ret = streq(text, "allow")  ? TOOL_RULE__ACTION__ALLOW
-	       : streq(text, "ask")  ? TOOL_RULE__ACTION__ASK
-	       : streq(text, "deny") ? TOOL_RULE__ACTION__DENY
-				     : TOOL_RULE__ACTION__UNSET;
-	return *ret != TOOL_RULE__ACTION__UNSET;
 }
 
 static void finish_rule(struct reading *reading, const struct node *node, void *message)
@@ -66,8 +61,15 @@ static void finish_rule(struct reading *reading, const struct node *node, void *
 					       : "lacks an argument here");
 }
 
-static const struct type tool = { "the name of a tool, such as exec", .read = read_tool };
-static const struct type action = { "allow, deny or ask", parse_action };
+static const struct type tool = { "the name of a tool, such as exec", .read = read_tool,
+				  WORDS(rule_tool_names) };
+
+static const char *const actions[] = {
+	[TOOL_RULE__ACTION__ALLOW - 1] = "allow",
+	[TOOL_RULE__ACTION__ASK - 1] = "ask",
+	[TOOL_RULE__ACTION__DENY - 1] = "deny",
+};
+static const struct type action = { "allow, deny or ask", WORDS(actions) };
 static const struct type wildcard = {
 	"words with one plain space between them, in which '*' stands for anything, of up to 1024 bytes and with no '?' or '['",
 	.read = read_wildcard,
@@ -78,22 +80,26 @@ static const struct type program = {
 };
 
 static const struct key match_keys[] = {
-	{ "path", &values_pattern },
-	{ "command", &wildcard },
-	{ "program", &program },
-	{ "directory", &wildcard },
-	{ "port", &values_count, NULL, 1, UINT16_MAX },
+	{ "path", &values_pattern, .about = "For the file tools: the file." },
+	{ "command", &wildcard, .about = "For exec: the program and its arguments." },
+	{ "program", &program, .about = "For exec: the program alone." },
+	{ "directory", &wildcard, .about = "For exec: where the command starts." },
+	{ "port", &values_count, NULL, 1, UINT16_MAX, .about = "For open_port: the port." },
 	{ NULL },
 };
 
-static const struct type match = { "a map such as {path: \"config/**\"}", .keys = match_keys };
+static const struct type match = { "a map such as {path: \"config/**\"}", .keys = match_keys,
+				   .called = "under a tool rule's 'match'" };
 
 static const struct key rule_keys[] = {
-	{ "tool", &tool, .required = true },
-	{ "match", &match },
-	{ "action", &action, .required = true },
+	{ "tool", &tool, .or_word = "*", .required = true,
+	  .about = "The calls that the rule is for. \"*\" is all but create_sandbox." },
+	{ "match", &match,
+	  .about = "Arguments, all of which must match. By default every call does." },
+	{ "action", &action, .required = true,
+	  .about = "What becomes of the call. With ask, it waits for an approver." },
 	{ NULL },
 };
 
 const struct type tools_entry = { "a map such as {tool: exec, action: ask}", .keys = rule_keys,
-				  .finish = finish_rule };
+				  .called = "in an entry of 'tools'", .finish = finish_rule };

@@ -1,17 +1,20 @@
 #include "policy/compiler/uplink.h"
 
+#include "common/text.h"
+#include "policy/compiler/view.h"
 #include "policy/verdict.h"
 
 #include <ctype.h>
 #include <nettle/base64.h>
 
-#define MAX_RESOLVERS 8
 #define DNS_PORT 53
 #define HTTP_PORT 80
 #define CREDENTIALS_MAX_LENGTH 1024 /* As written. */
 
 #define SCHEME "http://"
 #define PROXY_FORM SCHEME "[USER:PASSWORD@]HOST[:PORT]"
+/* Shown for a user and password. It is none, so a policy that has lost them cannot be applied. */
+#define HIDDEN "???"
 
 static bool read_resolver(struct reading *reading, const struct key *key, const struct node *node,
 			  union value *value)
@@ -28,6 +31,20 @@ static bool read_resolver(struct reading *reading, const struct key *key, const 
 		(ProtobufCBinaryData){ sizeof host->address.bytes, host->address.bytes };
 	resolver->port = host->port ? host->port : DNS_PORT;
 	return host->name[0] == '\0' && address_scope(&host->address) != SCOPE_UNUSABLE;
+}
+
+static json_t *write_resolver(const struct viewing *viewing, union value value)
+{
+	const Resolver *resolver = value.message;
+	struct host host = {
+		.address = block_from_range(&(Range){ .address = resolver->address }).first,
+		.port = resolver->port
+	};
+	char text[HOST_TEXT];
+
+	(void)viewing;
+	return json_string(host.port == DNS_PORT ? address_format(&host.address, text)
+						 : host_format(&host, text));
 }
 
 /* These return what is wrong, in words that hold nothing of the text, or NULL. */
@@ -63,6 +80,9 @@ static const char *parse_credentials(struct arena *arena, const char *text, size
 		encoded[BASE64_ENCODE_RAW_LENGTH(sizeof plain)] = "";
 	const char *fault;
 
+	if (starts_with(text, HIDDEN "@"))
+		return "has " HIDDEN
+		       " where `cubby policy show` hid the user and password; write them there, or show the policy with --secrets";
 	if (length > CREDENTIALS_MAX_LENGTH)
 		return "has a user and password of more than 1024 characters";
 	fault = decode_credentials(text, length, plain);
@@ -109,24 +129,83 @@ static bool read_proxy(struct reading *reading, const struct key *key, const str
 	return true;
 }
 
-static const struct type resolver = {
+/* Encodes only what must be, so that the result is no longer than what was written. */
+static const char *encode_credentials(struct arena *arena, const char *authorization)
+{
+	const char *encoded = authorization + strcspn(authorization, " ");
+	size_t length = strlen(encoded);
+	char *plain = arena_alloc(arena, length + 1), *text = arena_alloc(arena, 3 * length + 1);
+	struct base64_decode_ctx decoder;
+	char *out = text;
+
+	base64_decode_init(&decoder);
+	if (!base64_decode_update(&decoder, &length, (uint8_t *)plain, length, encoded))
+		return HIDDEN;
+	while (*plain && !(*plain == ':' && plain[1] == '\0' && !strchr(text, ':'))) {
+		size_t size = strchr("%/?#", *plain) ? 0 : text_char_length(plain);
+
+		out = size ? mempcpy(out, plain, size)
+			   : out + snprintf(out, 4, "%%%02X", (uint8_t)*plain);
+		plain += size ? size : 1;
+	}
+	return text;
+}
+
+static json_t *write_proxy(const struct viewing *viewing, union value value)
+{
+	const Proxy *proxy = value.message;
+	const char *credentials = viewing->secrets
+					  ? encode_credentials(viewing->arena, proxy->authorization)
+					  : HIDDEN;
+	bool has_user = proxy->authorization[0] != '\0', ipv6 = strchr(proxy->host, ':');
+
+	return json_sprintf(SCHEME "%s%s%s%s%s:%u", has_user ? credentials : "",
+			    has_user ? "@" : "", ipv6 ? "[" : "", proxy->host, ipv6 ? "]" : "",
+			    proxy->port);
+}
+
+const struct type uplink_resolver = {
 	"a server's address such as 10.0.0.53, \"10.0.0.53:5353\" or \"[fd00::53]:5353\"",
 	.read = read_resolver,
+	.write = write_resolver,
+	.json_type = "string",
 };
-static const struct type proxy = { "a URL such as http://proxy.example.com:3128",
-				   .read = read_proxy };
-
-static const struct key keys[] = {
-	{ "resolvers", &resolver, .max_count = MAX_RESOLVERS },
-	{ "upstream_proxy", &proxy, .field = "proxy" },
+const struct type uplink_proxy = {
+	"a URL such as http://proxy.example.com:3128",
+	.read = read_proxy,
+	.write = write_proxy,
+	.pattern = "^[Hh][Tt][Tt][Pp]://",
+	.json_type = "string",
 };
 
-Uplink *uplink_read(struct reading *reading)
+void uplink_read(struct reading *reading)
 {
 	Uplink *uplink = arena_alloc(reading->source->arena, sizeof *uplink);
 
 	uplink__init(uplink);
-	for (size_t i = 0; i < ARRAY_LEN(keys); i++)
-		schema_read_key(reading, &keys[i], reading->root, &uplink->base);
-	return uplink;
+	for (const struct key *key = reading->whole->keys; key->name; key++)
+		if (key->elsewhere == &uplink__descriptor)
+			schema_read_key(reading, key, reading->root, &uplink->base);
+	reading->policy->uplink = uplink;
+}
+
+/* An older uplink lacks the prefixes, behind which a fetch could then reach private addresses. */
+void uplink_upgrade(struct reading *reading)
+{
+	Policy *policy = reading->policy;
+
+	if (!policy->uplink || !reading->root)
+		return;
+	policy->uplink = memcpy(arena_alloc(reading->source->arena, sizeof *policy->uplink),
+				policy->uplink, sizeof *policy->uplink);
+	schema_read_key(reading, schema_key(reading->whole, "nat64_prefixes"), reading->root,
+			&policy->uplink->base);
+}
+
+json_t *uplink_view(const struct viewing *viewing, const struct key *key, const void *policy)
+{
+	static const Uplink none = UPLINK__INIT;
+	const Uplink *uplink = ((const Policy *)policy)->uplink;
+
+	return view_field(viewing, key, uplink ? uplink : &none);
 }

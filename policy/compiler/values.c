@@ -1,11 +1,11 @@
 #include "policy/compiler/values.h"
 
-#include "policy/rules.h"
+#include "policy/compiler/hints.h"
 
 #include <inttypes.h>
 
 #define DIGITS "0123456789"
-#define NAMES_SHOWN 8
+#define TERM_PATTERN DECIMAL_PATTERN " *([DdHh]|[Mm]([Ss]|[Ii][Nn])?|[Ss]([Ee][Cc])?) *"
 
 /* Digits alone: 1.000 is a thousand to some and one to others. */
 bool values_parse_count(const char *text, uint64_t *ret)
@@ -18,6 +18,20 @@ static const char *format_count(uint64_t number, char text[UNITS_TEXT])
 {
 	(void)snprintf(text, UNITS_TEXT, "%" PRIu64, number);
 	return text;
+}
+
+json_t *values_write_count(const struct viewing *viewing, union value value)
+{
+	(void)viewing;
+	return json_integer((json_int_t)value.number);
+}
+
+static json_t *write_size(const struct viewing *viewing, union value value)
+{
+	char text[UNITS_TEXT];
+
+	(void)viewing;
+	return json_string(units_format_exact_size(value.number, text));
 }
 
 /* To the nearest thousandth of a core. */
@@ -38,6 +52,13 @@ static const char *format_cores(uint64_t millis, char text[UNITS_TEXT])
 	return text;
 }
 
+static json_t *write_cores(const struct viewing *viewing, union value millis)
+{
+	(void)viewing;
+	return millis.number % 1000 ? json_real((double)millis.number / 1000)
+				    : json_integer((json_int_t)(millis.number / 1000));
+}
+
 static bool parse_boolean(const char *text, uint64_t *ret)
 {
 	static const char *const words[] = { "false", "true", "no", "yes", "off", "on" };
@@ -48,6 +69,12 @@ static bool parse_boolean(const char *text, uint64_t *ret)
 			return true;
 		}
 	return false;
+}
+
+static json_t *write_boolean(const struct viewing *viewing, union value value)
+{
+	(void)viewing;
+	return json_boolean(value.number);
 }
 
 static bool read_text(struct reading *reading, const struct key *key, const struct node *node,
@@ -90,33 +117,48 @@ static bool read_reference(struct reading *reading, const struct key *key, const
 			   union value *value)
 {
 	const struct node *section = tree_get(reading->root, key->section);
-	size_t count = section && section->kind == NODE_MAP ? section->count : 0;
-	const char *others = "";
 
 	if (!reading->root)
 		return read_name(reading, key, node, value);
 	if (tree_get(section, node->text))
 		return read_text(reading, key, node, value);
-	for (size_t i = 0; count <= NAMES_SHOWN && i < count; i++)
-		others = arena_printf(reading->source->arena, "%s%s%.63s", others,
-				      i ? ", " : ", or use one of: ", section->items[i]->key->text);
-	source_blame(reading->source, node->place, QUOTED " is not in '%s'; define it there%s",
-		     node->text, key->section, others);
+	source_blame(reading->source, node->place, QUOTED " is not in '%s'%s", node->text,
+		     key->section, hints_for_name(reading, section, node->text));
 	return true;
 }
 
-const struct type values_size = { "a size such as 512MiB", units_parse_size, units_format_size };
+const struct type values_size = { "a size such as 512MiB",
+				  units_parse_size,
+				  units_format_size,
+				  .write = write_size,
+				  .pattern = "^" SCALED_PATTERN "[Bb]? *$",
+				  .json_type = "number" };
 const struct type values_duration = { "a duration such as 90s or 1h30m", units_parse_duration,
-				      units_format_duration };
-const struct type values_count = { "a whole number", values_parse_count, format_count };
-const struct type values_cores = { "a number of cores such as 2 or 0.5", parse_cores,
-				   format_cores };
-const struct type values_boolean = { "true or false", parse_boolean };
+				      units_format_duration,
+				      .pattern = "^ *(" DECIMAL_PATTERN " *|(" TERM_PATTERN ")+)$",
+				      .json_type = "number" };
+const struct type values_count = { "a whole number",	  values_parse_count,
+				   format_count,	  .write = values_write_count,
+				   .pattern = "^[0-9]+$", .json_type = "integer" };
+const struct type values_cores = { "a number of cores such as 2 or 0.5",
+				   parse_cores,
+				   format_cores,
+				   .write = write_cores,
+				   .pattern = "^" DECIMAL_PATTERN "$",
+				   .json_type = "number" };
+const struct type values_boolean = {
+	"true or false", parse_boolean, .write = write_boolean,
+	.pattern =
+		"^([Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]|[Yy][Ee][Ss]|[Nn][Oo]|[Oo]([Nn]|[Ff][Ff]))$",
+	.json_type = "boolean"
+};
 const struct type values_text = { "text (\"\" for none)", .read = read_text };
 const struct type values_name = { "a name of " NAME_RULE, .read = read_name };
-const struct type values_place = { "an absolute path such as /data", .read = read_place };
+const struct type values_place = { "an absolute path such as /data", .read = read_place,
+				   .pattern = "^/", .json_type = "string" };
 const struct type values_pattern = {
 	"a pattern such as \"logs/**\", relative to the workspace or starting with /tmp/, of up to 1024 bytes, with no '.', '..' or final '/'",
 	.read = read_pattern,
 };
-const struct type values_reference = { "a name that the policy defines", .read = read_reference };
+const struct type values_reference = { "a name that the policy defines", .read = read_reference,
+				       .pattern = NAME_PATTERN };

@@ -22,7 +22,8 @@ def apply_policy(warm: int = 0, environments: Sequence[str] = ()) -> None:
     text = Path(__file__).with_name("policy.yaml").read_text()
     text = text.replace("CORES", str(len(os.sched_getaffinity(0)))).replace("WARM", str(warm))
     text = text.replace("MORE_ENVIRONMENTS", "\n  ".join(environments))
-    subprocess.run([CUBBY, "policy", "apply", "-"], input=text, text=True, check=True)
+    subprocess.run([CUBBY, "policy", "apply", "-"], input=text, text=True, check=True,
+                   stdout=subprocess.DEVNULL)
 
 
 @functools.cache

@@ -88,7 +88,8 @@ def test_files_that_cannot_be_read(member):
 
 
 @pytest.mark.parametrize("args", [[], ["check"], ["check", "a", "b"], ["refresh", "a"], ["lint"],
-                                  ["apply", "--force"]])
+                                  ["apply", "--force"], ["check", "--dry-run", "a"],
+                                  ["apply", "--dryrun", "a"], ["show", "a", "b"], ["schema", "a"]])
 def test_bad_usage(member, args):
     refused(member.cubby("policy", *args), "invalid_argument", "--help", status=2)
 
@@ -102,7 +103,8 @@ def test_the_examples_are_valid(member, scratch):
         output(check(member, text))
 
 
-@pytest.mark.parametrize("args", [["apply", "mine.yaml"], ["refresh"]])
+@pytest.mark.parametrize("args", [["apply", "mine.yaml"], ["refresh"], ["show"],
+                                  ["apply", "--dry-run", "mine.yaml"]])
 def test_only_root_changes_the_policy(member, args):
     member.write({"mine.yaml": marked("mine")})
     refused(member.cubby("policy", *args), "denied", "sudo", status=1)
@@ -114,7 +116,8 @@ def test_apply_takes_effect_and_is_roots_alone(root, member, umask):
         path.unlink()
     FOLDER.rmdir()
     result = apply(root, marked("new"), umask=umask)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("Added spec small\nAdded environment host\n")
     modes = {path: (path.stat().st_uid, stat.S_IMODE(path.stat().st_mode))
              for path in [FOLDER, *FOLDER.iterdir()]}
     assert modes == {FOLDER: (0, 0o755), COMPILED_POLICY: (0, 0o600), SOURCE: (0, 0o600)}
@@ -203,14 +206,14 @@ def test_apply_waits_for_other_applies_and_for_launchers(root, folder):
         assert waits_for_a_lock(process) and COMPILED_POLICY.read_bytes() == before
     finally:
         os.close(lock)
-    assert process.communicate() == ("", "") and in_force(root) == "new"
+    assert process.communicate()[1] == "" and in_force(root) == "new"
 
 
 def test_concurrent_applies_leave_one_whole_policy(root):
     root.write({f"{n}.yaml": marked(n) for n in range(8)})
     processes = [root.start("policy", "apply", f"{n}.yaml") for n in range(8)]
-    assert [(process.communicate(), process.returncode) for process in processes] == \
-        [(("", ""), 0)] * 8
+    assert [(process.communicate()[1], process.returncode) for process in processes] == \
+        [("", 0)] * 8
     assert SOURCE.read_text() == marked(in_force(root))
     assert set(files()) == {"policy.compiled", "policy.yaml"}
 
