@@ -40,12 +40,12 @@ const struct cli_command cli_commands[] = {
 	  TAKES(VARIABLE) | TAKES(TIMEOUT) | TAKES(REPORT) | TAKES(WORKDIR) | TAKES(BACKGROUND) |
 		  ON_SANDBOX,
 	  "Run a command in a sandbox",
-	  "SANDBOX is what `cubby create` printed; `cubby ls` lists them. No shell is used.\n" STATUS_HELP
+	  "SANDBOX is what `cubby create` printed; `cubby ls` lists them.\n" STATUS_HELP
 	  "\n  cubby exec $box -- sh -c 'make | tail'\n",
 	  .runs_a_program = true, .exits_as_program = true },
 	{ "ps", cli_ps, "SANDBOX", 1, 1, SHOWS, "List a sandbox's commands",
-	  "It shows those that are running and the last that ended, with the ids that `cubby logs`,\n"
-	  "`cubby wait` and `cubby kill` take.\n" },
+	  "It shows those that are running and the last that ended, with the ids that\n"
+	  "`cubby logs`, `cubby wait` and `cubby kill` take.\n" },
 	{ "logs", cli_logs, "SANDBOX COMMAND_ID", 2, 2, TAKES(FOLLOW) | ON_SANDBOX,
 	  "Show a background command's output", ID_HELP "The last MiB is retained.\n" },
 	{ "wait", cli_wait, "SANDBOX COMMAND_ID", 2, 2, TAKES(REPORT) | ON_SANDBOX,
@@ -108,7 +108,8 @@ const struct cli_command cli_commands[] = {
 	  "\n  cubby network $box --allow pypi.org --deny-cidr 10.0.0.0/8\n" },
 	{ "destroy", cli_destroy, "SANDBOX", 1, 1, TAKES(OUT) | EXPORTS,
 	  "Remove a sandbox, or a workspace that `cubby run` kept",
-	  "Its files are lost, unless --out saves them: it then goes only once they are on the disk.\n" DEST_HELP },
+	  "Its files are lost, unless --out saves them. It then goes only once DEST is on the\n"
+	  "disk.\n" DEST_HELP },
 
 	{ "snapshot create", cli_snapshot_create, "SANDBOX", 1, 1, TAKES(NAME) | SHOWS,
 	  "Copy a sandbox's files to a snapshot, and print its id",
@@ -156,8 +157,8 @@ const struct cli_command cli_commands[] = {
 	  "Its calls end, and so do the tokens and links that were made with it.\n" },
 	{ "approval ls", cli_approval_list, "", 0, 0, LISTS,
 	  "Show the calls that wait for approval",
-	  "A template's tool rules hold them until `cubby approval allow ID`, `cubby approval deny ID`\n"
-	  "or its approval_timeout.\n" },
+	  "A template's tool rules hold them until `cubby approval allow ID`,\n"
+	  "`cubby approval deny ID` or its approval_timeout.\n" },
 	{ "approval allow", cli_approval_allow, "ID", 1, 1, TAKES(REASON) | TAKES(TENANT),
 	  "Let a waiting call go on", "Whoever made the call cannot allow it.\n" },
 	{ "approval deny", cli_approval_deny, "ID", 1, 1, TAKES(REASON) | TAKES(TENANT),

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, eventually, output
+from harness import CUBBY, LIBEXEC, PATIENCE, eventually, output
 from test_manual import commands
 
 # In both, Ctrl-T prints the line and empties it.
@@ -141,6 +141,17 @@ def test_approvals_are_offered_and_not_what_they_hold(member, daemon, limits):
         approval = eventually(lambda: output(member.cubby("approval", "ls"))).split()[0]
         assert_offers(member, "cubby approval deny ", approval)
         asking.kill()
+
+
+def test_a_name_that_would_need_quotes_is_not_offered(member):
+    """Cubby allows no such name, so the list is a stand-in's."""
+    member.write({"libexec/cubby/complete": (LIBEXEC / "complete").read_text(),
+                  "list": "ID  STATE\n$(id)  x\na;b  x\na b  x\n*  x\n:files  x\nplain  x\n",
+                  "bin/cubby": f'#!/bin/sh\n[ "$1" = ls ] && exec cat list\nexec {CUBBY} "$@"\n'})
+    (member.folder / "bin/cubby").chmod(0o755)
+    script = member.folder / "libexec/cubby/complete"
+    assert eventually(lambda: output(member.host("bash", script, "cubby", "stop", ""))
+                      ) == "plain\tx\n"
 
 
 def test_with_a_daemon_that_is_hung_or_gone_there_are_no_names(member, daemon):
