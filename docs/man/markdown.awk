@@ -33,19 +33,22 @@ function cells(line, ret,    count, i) {
 	return count - 1
 }
 
-# First the cell that explains, then the others, each with its column's title.
+# First the cell that explains, then the others, each with its column's title. An empty first
+# cell is the same as the one above.
 function table_row(line,    row, count, i, main, rest, cell) {
 	count = cells(line, row)
 	for (i = 3; i <= count; i++) {
 		if (row[i] == "")
 			continue
 		cell = inline(row[i]) (row[i] ~ /[.?]$/ ? " " : ". ")
-		if (count == 3 || titles[i] ~ /^(Meaning|What it .*|Holds|Result|Value)?$/)
+		if (count == 3 || titles[i] ~ /^(Meaning|What it .*|When|Holds|Result|Value)?$/)
 			main = main cell
 		else
 			rest = rest "\\fI" prose(titles[i]) ":\\fR " cell
 	}
-	item(inline(row[2]), main == "" ? rest : main)
+	if (row[2] != "")
+		row_tag = inline(row[2])
+	item(row_tag, main == "" ? rest : main)
 	if (main == "" || rest == "")
 		return
 	print ".br"

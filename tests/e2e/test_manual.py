@@ -1,6 +1,7 @@
 """The installed manual pages: well formed, and in agreement with the programs."""
 
 import functools
+import json
 import os
 import re
 import subprocess
@@ -65,9 +66,11 @@ def assert_has_help(text, help_text):
 def test_each_commands_help_is_in_its_section():
     parts = re.split(r"^   cubby ([a-z ]+)$", rendered("cubby.1"), flags=re.M)
     sections = dict(zip(parts[1::2], parts[2::2]))
-    assert sorted(sections) == sorted(commands())
-    for name, text in sections.items():
-        assert_has_help(text, output(run(CUBBY, *name.split(), "--help")))
+    assert len(sections) > 30 and set(sections) <= set(commands())
+    for name in commands():
+        help_text = output(run(CUBBY, *name.split(), "--help"))
+        first = help_text.split()[2]  # Two commands may share a program, and so a section.
+        assert_has_help(sections.get(name) or sections[first], help_text)
 
 
 def test_the_daemons_help_is_in_its_page():
@@ -80,7 +83,29 @@ def test_every_error_code_is_explained():
     assert len(codes) > 10 and set(codes) <= set(re.findall(r"\w+", errors))
 
 
-def test_the_policy_pages_examples_are_policies(scratch):
+def keys_of(schema):
+    if isinstance(schema, dict):
+        yield from schema.get("properties", {}).items()
+        for part in schema.values():
+            yield from keys_of(part)
+    elif isinstance(schema, list):
+        for part in schema:
+            yield from keys_of(part)
+
+
+def test_every_key_of_the_policy_is_there_with_the_compilers_default():
+    page, compared = rendered("cubby-policy.5"), 0
+    for name, key in keys_of(json.loads(output(run(CUBBY, "policy", "schema")))):
+        assert re.search(rf"\b{name}\b", page), name
+        stated = re.findall(rf"^ {{7}}{name}\s+(?:.*\n {{14}})?Default: (.*)", page, re.M)
+        if "default" in key and name not in ("version", "configurable"):  # Those are in prose.
+            default = json.dumps(key["default"]).replace('"', "")
+            assert any(re.match(rf"{re.escape(default)}[.,;]", text) for text in stated), name
+            compared += 1
+    assert compared > 15
+
+
+def test_the_policy_pages_example_is_a_policy(scratch):
     examples = re.findall(r"^ {9}version: 1\n(?: {9}.*\n)+", rendered("cubby-policy.5"), re.M)
     (scratch / "last.yaml").write_text(examples[-1])
     assert output(run(CUBBY, "policy", "check", scratch / "last.yaml")) == ""
