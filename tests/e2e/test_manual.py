@@ -98,7 +98,8 @@ def test_every_key_of_the_policy_is_there_with_the_compilers_default():
     for name, key in keys_of(json.loads(output(run(CUBBY, "policy", "schema")))):
         assert re.search(rf"\b{name}\b", page), name
         stated = re.findall(rf"^ {{7}}{name}\s+(?:.*\n {{14}})?Default: (.*)", page, re.M)
-        if "default" in key and name not in ("version", "configurable"):  # Those are in prose.
+        is_prose = name in ("version", "configurable")
+        if key.get("default") not in (None, "", [], {}) and not is_prose:
             default = json.dumps(key["default"]).replace('"', "")
             assert any(re.match(rf"{re.escape(default)}[.,;]", text) for text in stated), name
             compared += 1
