@@ -10,7 +10,6 @@
 
 #define MAX_JOBS 64
 #define MAX_VARIABLES 1024
-#define MAX_SHOWN_ARGV (4 * KIB)
 
 int jobs_check_variables(char *const *given, size_t count, struct error *err)
 {
@@ -82,11 +81,8 @@ struct job *jobs_draft(struct instance *instance, const Exec *exec, const AuditR
 	const Spec *spec = instance->view->spec;
 	StoredCommand stored = STORED_COMMAND__INIT;
 	Command command = COMMAND__INIT;
-	size_t size = 0;
 
-	while (command.n_argv < exec->n_argv &&
-	       (size += strlen(exec->argv[command.n_argv]) + 1) <= MAX_SHOWN_ARGV)
-		command.n_argv++;
+	command.n_argv = exec_count_shown(exec->argv, exec->n_argv);
 	command.argv = exec->argv;
 	command.background = exec->background;
 	command.agent = entry->agent;

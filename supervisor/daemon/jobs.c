@@ -133,17 +133,18 @@ static int store_end(const struct job *job, struct error *err)
 	const Sandbox *view = job->instance->view;
 	const Command *command = job->command;
 	AuditRecord entry = AUDIT_RECORD__INIT;
+	Usage usage;
 
 	entry.tenant = view->tenant;
 	entry.sandbox = view->id;
 	entry.uid = job->stored->uid;
 	entry.token = job->stored->token;
 	entry.agent = command->agent;
-	entry.operation = "exit";
-	entry.outcome = (char *)(*job->failure.message ? error_name(job->failure.code)
-						       : exec_reason(command->exit));
+	exec_describe_end(command->argv, command->n_argv, command->exit, view->spec, &entry,
+			  &usage);
+	if (*job->failure.message)
+		entry.outcome = (char *)error_name(job->failure.code);
 	entry.command = command->id;
-	entry.exit_code = command->exit->exit_code;
 	store_begin();
 	audit_insert(&entry);
 	jobs_store(job);

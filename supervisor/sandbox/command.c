@@ -25,6 +25,7 @@ static int next_event(struct init_command *run, struct frame_fds *fds, struct er
 {
 	AuditRecord entry = AUDIT_RECORD__INIT;
 	const InitEvent *event;
+	Usage usage;
 
 	frame_message_free(&run->event);
 	event = run->event = frame_receive(run->sandbox->init, &init_event__descriptor, MAX_EVENT,
@@ -38,9 +39,8 @@ static int next_event(struct init_command *run, struct frame_fds *fds, struct er
 	if (event->event_case != INIT_EVENT__EVENT_EXIT || !exec_exit_ok(event->exit))
 		return fail(err, ERR_INTERNAL, "the sandbox's init sent a malformed event");
 	run->command.exit = event->exit;
-	entry.operation = "exit";
-	entry.outcome = (char *)exec_reason(event->exit);
-	entry.exit_code = event->exit->exit_code;
+	exec_describe_end(run->exec->argv, run->exec->n_argv, event->exit, run->command.spec,
+			  &entry, &usage);
 	return sandbox_note(run->sandbox, &entry, err);
 }
 
@@ -108,6 +108,7 @@ int init_command_start(struct init_command *run, const struct sandbox *sandbox, 
 	auto_fds struct frame_fds fds = { 0 };
 
 	run->sandbox = sandbox;
+	run->exec = exec;
 	command->sandbox_id = sandbox->info->id;
 	command->spec = sandbox->info->spec;
 	command->news = sandbox->init;

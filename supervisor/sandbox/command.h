@@ -33,6 +33,7 @@ void command_done(struct command *command);
 struct init_command {
 	struct command command;
 	const struct sandbox *sandbox;
+	const Exec *exec;
 	InitEvent *event;
 };
 

@@ -5,6 +5,7 @@
 #include <nettle/base16.h>
 #include <nettle/sha2.h>
 
+#define MAX_SHOWN_ARGV (4 * KIB)
 #define MAX_AUDITED_ARGUMENTS (192 * KIB) /* What fits in one request to the keeper. */
 
 static const char *const reasons[] = {
@@ -63,4 +64,33 @@ int exec_describe(const Exec *exec, const Spec *spec, AuditRecord *entry, char h
 	entry->n_arguments = spec->audit_arguments ? exec->n_argv - 1 : 0;
 	entry->arguments_sha256 = hash;
 	return 0;
+}
+
+size_t exec_count_shown(char *const *argv, size_t count)
+{
+	size_t shown = 0, size = 0;
+
+	while (shown < count && (size += strlen(argv[shown]) + 1) <= MAX_SHOWN_ARGV)
+		shown++;
+	return shown;
+}
+
+void exec_describe_end(char **argv, size_t count, const Exit *exit, const Spec *spec,
+		       AuditRecord *entry, Usage *usage)
+{
+	const size_t shown = exec_count_shown(argv, count);
+
+	entry->operation = "exit";
+	entry->outcome = (char *)exec_reason(exit);
+	entry->exit_code = exit->exit_code;
+	if (shown > 0) {
+		entry->program = argv[0];
+		entry->arguments = argv + 1;
+		entry->n_arguments = spec->audit_arguments ? shown - 1 : 0;
+	}
+	usage__init(usage);
+	usage->run_us = exit->wall_us;
+	usage->cpu_us = exit->cpu_us;
+	usage->peak_memory = exit->peak_memory;
+	entry->usage = usage;
 }

@@ -14,6 +14,13 @@ int exec_check_timeout(const Exec *exec, const Spec *spec, struct error *err) mu
 int exec_describe(const Exec *exec, const Spec *spec, AuditRecord *entry, char hash[SHA256_TEXT],
 		  struct error *err) must_check;
 
+/* How many of a command's first words are kept to show it by. */
+size_t exec_count_shown(char *const *argv, size_t count);
+
+/* Fills in the record of a command's end, which then points into argv and usage. */
+void exec_describe_end(char **argv, size_t count, const Exit *exit, const Spec *spec,
+		       AuditRecord *entry, Usage *usage);
+
 /* Whether an Exit from a process that is not trusted can be used. */
 bool exec_exit_ok(const Exit *exit);
 
