@@ -18,17 +18,20 @@ static bool same(json_t *before, json_t *after)
 	return before == after || json_equal(before, after);
 }
 
+/* What follows the proxy's user and password, or NULL if there are none. */
+static const char *after_secret(const struct key *key, json_t *value)
+{
+	return value && key->type == &uplink_proxy ? strrchr(json_string_value(value), '@') : NULL;
+}
+
 static void print_value(const struct report *report, const struct key *key, json_t *value)
 {
-	const char *text = json_string_value(value);
-	const char *at = text && key->type == &uplink_proxy ? strrchr(text, '@') : NULL;
-
 	if (!value)
 		(void)fputs(UNSET, report->out);
-	else if (at)
-		(void)fprintf(report->out, "\"http://...%s\"", at);
+	else if (after_secret(key, value))
+		(void)fprintf(report->out, "\"http://...%s\"", after_secret(key, value));
 	else if (json_is_object(value) && key->or_word)
-		(void)fputs(json_object_size(value) ? "a list of names" : UNSET, report->out);
+		(void)fputs(json_object_size(value) ? "by name" : UNSET, report->out);
 	else
 		print_inline(value, report->out);
 }
@@ -36,7 +39,13 @@ static void print_value(const struct report *report, const struct key *key, json
 static void compare_scalars(const struct report *report, const char *label, const struct key *key,
 			    json_t *before, json_t *after)
 {
+	const char *was = after_secret(key, before), *is = after_secret(key, after);
+
 	(void)fprintf(report->out, "%s: ", label);
+	if (was && is && streq(was, is)) {
+		(void)fputs("the user or password (not shown)\n", report->out);
+		return;
+	}
 	print_value(report, key, before);
 	(void)fputs(" -> ", report->out);
 	print_value(report, key, after);

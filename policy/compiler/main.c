@@ -107,7 +107,7 @@ static void say_changes(const struct live *live, bool dry_run)
 	(void)signal(SIGPIPE, SIG_IGN);
 	changes = changes_print(live->arena, live->before, live->after, stdout);
 	if (!changes.any)
-		(void)puts("No setting differs from the policy that was in force.");
+		(void)puts("No setting has changed.");
 	if (changes.to_what_is_kept && live->n_sandboxes > 0)
 		(void)printf(
 			"Sandboxes keep the settings that they were created with; %zu %s now.\n",
