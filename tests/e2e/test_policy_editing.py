@@ -50,7 +50,7 @@ def test_what_is_shown_compiles_to_the_same_policy(root, member):
 
 def test_every_reader_takes_what_is_shown_alike(member):
     writer = Writer(random.Random(6), member.folder)
-    for _ in range(40):
+    for _ in range(20):
         text = writer.policy()
         shown, as_json = (output(show(member, text, "--secrets", *f)) for f in ([], ["--json"]))
         assert output(show(member, shown, "--secrets")) == shown

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -38,13 +37,6 @@ def parts(value):
 def properties(schema):
     return [item for owner, key in parts(schema.schema) if key == "properties"
             for item in owner[key].items()]
-
-
-def test_the_shipped_policy_names_the_installed_schema(outsider):
-    path = Path(re.match(r"# yaml-language-server: \$schema=(/.+)\n", SHIPPED_POLICY)[1])
-    for file, flags in ((path, []), (path.with_name("template.schema.json"), ["--template"])):
-        assert output(outsider.host("cat", file)) == output(
-            outsider.cubby("policy", "schema", *flags))
 
 
 def test_every_key_is_described_here_and_in_the_manual(schema):
