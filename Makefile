@@ -12,8 +12,8 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prot
 	-Wno-missing-field-initializers
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
 	-fstack-clash-protection -fPIE
-PREPROCESS = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/gen -isystem /usr/include/libnl3 \
-	$(CPPFLAGS)
+PREPROCESS = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/gen \
+	-isystem $(SYSROOT)/usr/include/libnl3 $(CPPFLAGS)
 COMPILE = $(PREPROCESS) $(WARNINGS) $(HARDENING) -ffunction-sections -fdata-sections $(CFLAGS)
 LINK = $(CFLAGS) -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed $(LDFLAGS)
 # For the programs on the path of every start, where dynamic linking would cost a fifth of the time.
@@ -36,8 +36,8 @@ BASE := common/error.c common/fs.c common/hex.c proto/frame.c $(wildcard proto/*
 PROGRAMS :=
 include $(wildcard launcher/build.mk policy/compiler/build.mk supervisor/*/build.mk)
 
-.PHONY: all clean FORCE
-all: $(PROGRAMS)
+.PHONY: all programs clean FORCE
+all programs: $(PROGRAMS)
 
 $(PROGRAMS):
 	$(call show,LINK)$(CC) $(LINK) $(LINKAGE) -o $@ $^ $(LIBS) -lprotobuf-c

@@ -8,6 +8,7 @@
  *   v1   HIERARCHY/CALLER           the keeper, its worker and init
  *        HIERARCHY/CALLER/cubby-ID  the workload
  *
+ * Under systemd, a lasting sandbox's CALLER is the sandboxes' unit.
  * On v1 only a lasting sandbox is in the last two hierarchies, which would slow every start.
  */
 #include "common/process.h"
@@ -110,6 +111,27 @@ int cgroup_open_root(struct cgroups *cgroups)
 	}
 	enable_controllers(base);
 	return make_cgroup(cgroups, must_format("%s/keepers", v2_base()), true);
+}
+
+/*
+ * For v1, where systemd ends, moves or removes all that is beneath a unit that it restarts. A
+ * hierarchy in which the sandboxes' unit has no cgroup, as when it is not running, is passed over.
+ */
+void cgroup_join_unit(const struct cgroups *cgroups)
+{
+	static const char *const managed[] = { "systemd", "unified", "memory", "pids",
+					       "cpu",	  "cpuacct", "devices" };
+
+	if (cgroups->v2 || access(SYSTEMD_MARK, F_OK) < 0)
+		return;
+	for (size_t i = 0; i < ARRAY_LEN(managed); i++) {
+		auto_free char *path =
+			must_format("%s/" SYSTEMD_CGROUP "/cgroup.procs", managed[i]);
+		auto_close int procs = fs_open(cgroups->root, path, O_WRONLY, 0, RESOLVE_BENEATH);
+
+		if (has_magic(procs, CGROUP_SUPER_MAGIC) || has_magic(procs, CGROUP2_SUPER_MAGIC))
+			must(write(procs, "0", 1), "enter the unit that holds sandboxes");
+	}
 }
 
 /* Each line of /proc/self/cgroup is NUMBER:CONTROLLER,...:PATH, and no path holds a newline. */

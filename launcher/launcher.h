@@ -245,6 +245,7 @@ int index_rename(const struct sandbox *sandbox, const Record *record, int from, 
 
 /* cgroup.c */
 int cgroup_open_root(struct cgroups *cgroups);
+void cgroup_join_unit(const struct cgroups *cgroups);
 void cgroup_choose(struct sandbox *sandbox);
 void cgroup_create(struct sandbox *sandbox);
 void cgroup_charge_worker(const struct cgroups *cgroups, int cgroup, bool born_there);

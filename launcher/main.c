@@ -217,6 +217,8 @@ int main(int argc, char **argv)
 			die(ERR_DENIED, "the launcher takes folders and grants, and no open file");
 	plan_read(&sandbox.plan, trust_open_policy());
 	plan_choose_tenant(&sandbox.plan, &sandbox.caller, request->tenant);
+	if (sandbox.plan.trusted && sandbox.caller.uid != 0) /* cubbyd */
+		cgroup_join_unit(&sandbox.cgroups);
 	dispatch(request, &fds);
 	return 0;
 }

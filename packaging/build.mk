@@ -4,7 +4,7 @@ LIBEXEC := $(DESTDIR)$(PREFIX)/libexec/cubby
 SHARE := $(DESTDIR)$(PREFIX)/share/cubby
 # systemd and udev read these two prefixes alone, so any other falls back to /etc.
 SYSTEM := $(DESTDIR)$(if $(filter /usr /usr/local,$(PREFIX)),$(PREFIX)/lib,/etc)
-UNIT := $(SYSTEM)/systemd/system/cubby-sandboxes.service
+UNITS := $(SYSTEM)/systemd/system
 UDEV_RULE := $(SYSTEM)/udev/rules.d/59-cubby.rules
 DOC := $(DESTDIR)$(PREFIX)/share/doc/cubby
 man_path = $(DESTDIR)$(PREFIX)/share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
@@ -30,7 +30,8 @@ install: all
 	install -D -m 644 -t $(SHARE) policy/default.yaml
 	install -D -m 644 -t $(SHARE)/console $(CONSOLE_FILES)
 	install -D -m 644 -t $(SHARE)/proto $(PUBLIC_PROTOS)
-	install -D -m 644 packaging/cubby-sandboxes.service $(UNIT)
+	install -D -m 644 -t $(UNITS) packaging/cubby-sandboxes.service
+	sed 's|@PREFIX@|$(PREFIX)|' packaging/cubbyd.service | install -m 644 /dev/stdin $(UNITS)/cubbyd.service
 	install -D -m 644 packaging/59-cubby.rules $(UDEV_RULE)
 	install -D -m 644 -t $(DOC) docs/*.md
 	$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) $(call man_path,$(page)) &&) true
@@ -41,7 +42,8 @@ install: all
 
 uninstall:
 	$(if $(DESTDIR),,[ ! -x $(LIBEXEC)/setup ] || $(LIBEXEC)/setup --undo)
-	rm -rf $(BIN)/cubby $(BIN)/cubbyd $(LIBEXEC) $(SHARE) $(UNIT) $(UDEV_RULE)
+	rm -rf $(BIN)/cubby $(BIN)/cubbyd $(LIBEXEC) $(SHARE) $(UDEV_RULE)
+	rm -f $(UNITS)/cubbyd.service $(UNITS)/cubby-sandboxes.service
 	rm -rf $(DOC) $(foreach page,$(MAN_PAGES),$(call man_path,$(page))) $(BASH_COMPLETIONS) $(ZSH_COMPLETION)
 	@echo 'Left in place: /etc/cubby, /var/lib/cubby, and the user and group cubby.'
 

@@ -29,7 +29,8 @@ static int connection_failed(struct dialogue *dialogue, struct error *err)
 	close_owned(&dialogue->socket);
 	if (errno == ENOENT || errno == ECONNREFUSED)
 		return fail(err, ERR_UNAVAILABLE,
-			    "cubbyd is not running; start it with `sudo cubbyd`");
+			    "cubbyd is not running; start it with `sudo systemctl start cubbyd`, "
+			    "or without systemd `sudo cubbyd`");
 	if (errno == EACCES)
 		return fail(err, ERR_DENIED,
 			    "only members of the group cubby may use cubbyd; ask the admin to run "

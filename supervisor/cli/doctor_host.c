@@ -16,7 +16,7 @@
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
-#define REINSTALL "run `sudo make install` again"
+#define REINSTALL "run `sudo apt reinstall cubby`, or from source `sudo make install`"
 
 static const struct {
 	const char *name;
@@ -185,7 +185,7 @@ static bool check_root_only(const char *topic, const char *path, bool links_allo
 	}
 }
 
-/* Without NSS, which a static program lacks; `make install` makes a local group. */
+/* Without NSS, which a static program lacks; installing makes a local group. */
 static bool is_cubby_group(gid_t gid)
 {
 	FILE *groups = fopen("/etc/group", "re");

@@ -82,7 +82,7 @@ static int hand_over(const char *path, char **argv)
 {
 	argv[0] = strrchr(path, '/') + 1;
 	(void)execv(path, argv);
-	text_say("unavailable: cannot run %s: %m; run `sudo make install`", path);
+	text_say("unavailable: cannot run %s: %m; install Cubby again", path);
 	return EXIT_FAILURE;
 }
 

@@ -4,6 +4,7 @@
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/gateway.h"
 #include "supervisor/daemon/log.h"
+#include "supervisor/daemon/notify.h"
 #include "supervisor/daemon/store.h"
 
 #include <fcntl.h>
@@ -65,7 +66,7 @@ static int become_user(struct error *err)
 
 	if (!user || user->pw_uid == 0)
 		return fail(err, ERR_UNAVAILABLE,
-			    "there is no user " DAEMON_USER "; run `sudo make install`");
+			    "there is no user " DAEMON_USER "; install Cubby again");
 	if (getuid() != 0 && getuid() != user->pw_uid)
 		return fail(err, ERR_DENIED, "only root can start the daemon; run `sudo cubbyd`");
 	raise_limits();
@@ -143,6 +144,7 @@ static void serve(void *unused)
 	url = gateway_current() ? gateway_current()->url : "";
 	log_announce(LOG_NOTICE, "listening", "listening on " SOCKET_PATH "%s%s",
 		     *url ? " and " : "", url);
+	notify_ready();
 	client_serve(listener);
 }
 
