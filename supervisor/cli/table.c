@@ -84,7 +84,7 @@ void table_header(struct table *table, const char *titles)
 }
 
 /* Goes through all cells, to widen their columns or else to print them. */
-static void walk(const char *text, size_t widths[MAX_COLUMNS], bool printing)
+static void walk(const char *text, size_t widths[MAX_COLUMNS], FILE *out)
 {
 	for (size_t column = 0; *text;) {
 		const char *end = strchrnul(text, '\t');
@@ -95,24 +95,46 @@ static void walk(const char *text, size_t widths[MAX_COLUMNS], bool printing)
 			width += (*byte & 0xc0) != 0x80;
 		if (width > widths[column])
 			widths[column] = width;
-		if (printing)
-			printf("%.*s%*s", (int)(end - text), text,
-			       is_last ? 0 : (int)(widths[column] - width + GAP),
-			       is_last ? "\n" : "");
+		if (out)
+			(void)fprintf(out, "%.*s%*s", (int)(end - text), text,
+				      is_last ? 0 : (int)(widths[column] - width + GAP),
+				      is_last ? "\n" : "");
 		text = *end ? end + 1 + is_last : end;
 		column = is_last ? 0 : (column + 1) % MAX_COLUMNS;
 	}
 }
 
-int table_print(struct table *table, struct error *err)
+static bool measure(struct table *table, size_t widths[MAX_COLUMNS])
+{
+	if (!is_open(table) || fflush(table->cells) == EOF || ferror(table->cells))
+		return false;
+	walk(table->text, widths, NULL);
+	return true;
+}
+
+size_t table_width(struct table *table)
+{
+	size_t widths[MAX_COLUMNS] = { 0 }, total = 0;
+
+	(void)measure(table, widths);
+	for (size_t i = 0; i < MAX_COLUMNS && widths[i]; i++)
+		total += widths[i] + (i ? GAP : 0);
+	return total;
+}
+
+int table_write(struct table *table, FILE *out, struct error *err)
 {
 	size_t widths[MAX_COLUMNS] = { 0 };
 
-	if (!is_open(table) || fflush(table->cells) == EOF || ferror(table->cells))
+	if (!measure(table, widths))
 		return fail(err, ERR_UNAVAILABLE, "out of memory");
-	walk(table->text, widths, false);
-	walk(table->text, widths, true);
+	walk(table->text, widths, out);
 	return 0;
+}
+
+int table_print(struct table *table, struct error *err)
+{
+	return table_write(table, stdout, err);
 }
 
 void table_done(struct table *table)

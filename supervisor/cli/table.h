@@ -23,6 +23,8 @@ void table_end_row(struct table *table);
 /* A whole row, from titles with spaces between them. */
 void table_header(struct table *table, const char *titles);
 
+size_t table_width(struct table *table);
+int table_write(struct table *table, FILE *out, struct error *err) must_check;
 int table_print(struct table *table, struct error *err) must_check;
 void table_done(struct table *table);
 #define auto_table __attribute__((cleanup(table_done)))
