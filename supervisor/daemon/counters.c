@@ -3,10 +3,10 @@
 #include <search.h>
 #include <sys/param.h>
 
-#define ENDED(reason) "commands_total", "reason=\"" reason "\""
-#define EVENT(name) "sandbox_events_total", "event=\"" name "\""
+#define ENDED(reason) "cubby_commands_total", "reason=\"" reason "\""
+#define EVENT(name) "cubby_sandbox_events_total", "event=\"" name "\""
 #define DECIDED(kind, outcome) \
-	"network_decisions_total", "kind=\"" kind "\",outcome=\"" outcome "\""
+	"cubby_network_decisions_total", "kind=\"" kind "\",outcome=\"" outcome "\""
 
 struct counters counters;
 

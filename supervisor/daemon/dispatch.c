@@ -127,8 +127,7 @@ static int choose_for_token(struct call *call, struct survey *survey, struct err
 	const struct token *token = call->token;
 	const Token *view = token->view;
 	const char *name = call->request->tenant;
-	const bool as_root = view->role == TOKEN__ROLE__ADMIN && !*view->sandbox &&
-			     token->stored->uid == 0 && streq(view->tenant, "root");
+	const bool as_root = view->role == TOKEN__ROLE__ADMIN && tokens_is_roots(token);
 
 	if (!standing_holds(token->standing, survey))
 		return fail(

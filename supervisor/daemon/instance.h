@@ -196,6 +196,8 @@ int pool_start(void) must_check;
 /* A running sandbox that nobody has used, made under this survey; or NULL. */
 struct instance *pool_take(const struct survey *survey, const char *template);
 
+/* How many its pool should have, and has. */
+unsigned pool_size(const Policy *policy, const Template *template);
 unsigned pool_count(const Template *template);
 
 /* When one turns out to be stale, so are the others. NULL is for every template. */

@@ -89,6 +89,14 @@ unsigned pool_count(const Template *template)
 	return ready;
 }
 
+/* Buckets are mounted with a tenant's keys. */
+unsigned pool_size(const Policy *policy, const Template *template)
+{
+	const Spec *spec = policy_find(policy, specs, template->spec);
+
+	return spec && template->n_buckets == 0 ? spec->warm : 0;
+}
+
 /* Adds one to each pool that is short, and returns for how long there is nothing more to do. */
 static int64_t top_up(const Policy *policy)
 {
@@ -98,15 +106,14 @@ static int64_t top_up(const Policy *policy)
 
 	for (size_t i = 0; i < policy->n_templates; i++) {
 		const Template *template = policy->templates[i];
-		const Spec *spec = policy_find(policy, specs, template->spec);
-		unsigned ready = spec && spec->warm ? pool_count(template) : 0;
+		const unsigned wanted = pool_size(policy, template);
+		const unsigned ready = wanted ? pool_count(template) : 0;
 
-		/* Buckets are mounted with a tenant's keys. */
-		if (!spec || ready >= spec->warm || template->n_buckets > 0)
+		if (ready >= wanted)
 			continue;
 		if (deadline_left_ms(taken_at + QUIET_MS) > 0) {
 			pause_ms = pause_ms ? deadline_left_ms(taken_at + QUIET_MS) : 0;
-			if (ready >= spec->warm / 2)
+			if (ready >= wanted / 2)
 				continue;
 		}
 		if (add_one(template, &err) == 0) {

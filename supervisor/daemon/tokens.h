@@ -45,6 +45,13 @@ void tokens_drop(struct token *token);
 bool tokens_live(const struct token *token);
 
 /* The one sandbox that the call may see, or "" if it is not confined. */
+/* Root made it for itself, and has not confined it. */
+static inline bool tokens_is_roots(const struct token *token)
+{
+	return token->stored->uid == 0 && streq(token->view->tenant, "root") &&
+	       !*token->view->sandbox;
+}
+
 static inline const char *tokens_confinement(const struct call *call)
 {
 	return call->token ? call->token->view->sandbox : "";
