@@ -44,7 +44,6 @@ void tokens_drop(struct token *token);
 /* Whether it has not been revoked, has not expired, and has not outlived its sandbox. */
 bool tokens_live(const struct token *token);
 
-/* The one sandbox that the call may see, or "" if it is not confined. */
 /* Root made it for itself, and has not confined it. */
 static inline bool tokens_is_roots(const struct token *token)
 {
@@ -52,6 +51,7 @@ static inline bool tokens_is_roots(const struct token *token)
 	       !*token->view->sandbox;
 }
 
+/* The one sandbox that the call may see, or "" if it is not confined. */
 static inline const char *tokens_confinement(const struct call *call)
 {
 	return call->token ? call->token->view->sandbox : "";
