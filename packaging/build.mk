@@ -30,6 +30,7 @@ install: all
 	install -D -m 644 -t $(SHARE) policy/default.yaml
 	install -D -m 644 -t $(SHARE)/console $(CONSOLE_FILES)
 	install -D -m 644 -t $(SHARE)/proto $(PUBLIC_PROTOS)
+	install -D -m 644 -t $(SHARE)/prometheus packaging/prometheus/*.yml
 	install -D -m 644 -t $(UNITS) packaging/cubby-sandboxes.service
 	sed 's|@PREFIX@|$(PREFIX)|' packaging/cubbyd.service | install -m 644 /dev/stdin $(UNITS)/cubbyd.service
 	install -D -m 644 packaging/59-cubby.rules $(UDEV_RULE)

@@ -1,4 +1,5 @@
 /* A scrape: whose series it gets, and those of each tenant. */
+#include "config.h"
 #include "supervisor/daemon/audit.h"
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/counters.h"
