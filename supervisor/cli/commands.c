@@ -173,7 +173,9 @@ const struct cli_command cli_commands[] = {
 	{ "usage", cli_usage, "[SANDBOX]", 0, 1, SHOWS,
 	  "Show what sandboxes and tenants have used" },
 	{ "top", cli_top, "", 0, 0, TAKES(INTERVAL) | TAKES(SORT) | TAKES(ONCE) | LISTS,
-	  "Watch what the running sandboxes are using" },
+	  "Watch what the running sandboxes are using",
+	  "Keys: c, m, d and n sort by CPU, memory, disk and network; r reverses; q quits.\n"
+	  "With --json, or off a terminal, it prints once, unless you give --interval.\n" },
 	{ "console", cli_console, "", 0, 0,
 	  TAKES(ROLE) | TAKES(SANDBOX) | TAKES(EXPIRES) | TAKES(HTTP) | TAKES(OFF) | TAKES(TENANT),
 	  "Print a link that signs you in to the web console",

@@ -55,10 +55,10 @@ static void count_descriptors(void *ret_count)
 
 static void add_process(struct metrics_page *page)
 {
+	auto_close int self = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	char text[128];
-	const char *resident = fs_read_text(AT_FDCWD, "/proc/self/statm", text, sizeof text) < 0
-				       ? NULL
-				       : strchr(text, ' ');
+	const char *resident =
+		fs_read_text(self, "statm", text, sizeof text) < 0 ? NULL : strchr(text, ' ');
 	struct rlimit files;
 	long descriptors;
 

@@ -48,7 +48,7 @@ ON_A_SANDBOX = {
 ON_NONE = {"chunk", "create", "list", "add_template", "templates", "remove_template",
            "own_template", "list_stored", "remove_stored", "export_stored", "add_credential",
            "credentials", "remove_credential", "remove_token", "whoami", "approvals", "decide",
-           "redeem", "gateway"}
+           "redeem", "gateway", "health", "metrics", "host", "tenants", "policy"}
 
 
 @pytest.fixture(autouse=True)

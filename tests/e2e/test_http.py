@@ -41,8 +41,8 @@ def test_the_document_is_valid_and_has_every_operation(api):
     oneof = re.search(r"oneof operation \{(.*?)\n  \}", (TOP / "proto/api.proto").read_text(), re.S)
     operations = set(re.findall(r"^ +\w+ (\w+) = \d+;", oneof[1], re.M))
     served = {route.get("x-cubby-operation") for _, _, route in api.routes.values()}
-    # A chunk is part of a call, and a port's own origin connects.
-    assert operations - served == {"chunk", "connect"}
+    # A chunk is part of a call, a port's own origin connects, and HTTP cannot switch itself.
+    assert operations - served == {"chunk", "connect", "gateway"}
     manual = (TOP / "docs/http.md").read_text()
     for path in api.document["paths"]:
         assert path.replace("/v1/sandboxes/{id}/", "…/") in manual
@@ -210,10 +210,11 @@ def tour_tenant(api, box):
     assert api("listAudit", sandbox=box, limit=1).json()["items"][0]["operation"] == "create"
 
 
-def test_every_route_replies_as_the_document_says(api, limits, world):
+def test_every_route_replies_as_the_document_says(api, limits, world, root):
     limits('disk: 64MiB, network: {allow: ["*.allowed.test"]}', ASK)
-    for name in ("health", "headHealth", "openapi"):
+    for name in ("health", "headHealth", "openapi", "metrics", "listTenants", "getPolicy"):
         api(name)
+    api("getHost", token=api.gateway.token(root, "--role", "admin"))
     box = api.create(shared="ours", env={"K": "V"}, workspaces=[{"name": "w", "target": "/kept"}],
                      labels={"for": "tests"}, life={"from_now_ms": 2 * 10**6, "ending": "pause"})
     for tour in (tour_sandbox, tour_commands, tour_files, tour_tenant):

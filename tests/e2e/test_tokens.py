@@ -35,7 +35,7 @@ tenants:
   {name}: {{{who}, templates: [default, solid, served]}}
   other: {{users: [cubby-two], templates: [default]}}
 """
-ROLES = ["AGENT", "APPROVER", "ADMIN", "LINK"]
+ROLES = ["AGENT", "APPROVER", "ADMIN", "LINK", "MONITOR"]
 PASS = """whoami inspect exec commands logs wait kill input connect put get list_files stat mkdir
     move remove watch""".split()
 ALLOWED = ["ok", "not_found", "invalid_argument"]
@@ -43,8 +43,11 @@ NOBODY = "0123456789abcdef"
 
 # Every operation, by the roles that may ask for it. Those with a * are not for a confined token.
 PERMITTED = {
-    ("AGENT", "APPROVER", "ADMIN", "LINK"): "whoami",
-    ("AGENT", "APPROVER", "ADMIN"): "list inspect commands audit usage templates* own_template*",
+    ("AGENT", "APPROVER", "ADMIN", "LINK", "MONITOR"): "whoami",
+    ("AGENT", "APPROVER", "ADMIN", "MONITOR"): "metrics*",
+    (): "host",
+    ("AGENT", "APPROVER", "ADMIN"): """list inspect commands audit usage templates* own_template*
+        tenants* policy*""",
     ("AGENT", "ADMIN", "LINK"): "export connect",
     ("AGENT", "ADMIN"): """create* extend stop pause resume reset attach detach destroy network
         snapshot* expire exec logs wait kill put get list_files stat mkdir move remove watch link
@@ -97,7 +100,7 @@ def test_every_role_against_every_operation(member):
     fields = wire.messages()["Call"].DESCRIPTOR.oneofs_by_name["operation"].fields
     table = {word.rstrip("*"): (roles, word.endswith("*"))
              for roles, words in PERMITTED.items() for word in words.split()}
-    assert set(table) == {field.name for field in fields} - {"chunk", "redeem"}
+    assert set(table) == {field.name for field in fields} - {"chunk", "redeem", "health"}
     bodies = {field.name: {} if field.message_type else "" for field in fields}
     bodies["create"] = {"shared": "no name"}
     box = Box(member)
@@ -106,6 +109,7 @@ def test_every_role_against_every_operation(member):
     agent, ports = box.call(**{"pass": {}}).tokens
     bearers = [(role, sandbox, mint(member, role, sandbox=sandbox))
                for role in ROLES[:3] for sandbox in ("", box.id)]
+    bearers.append(("MONITOR", "", mint(member, "MONITOR")))
     for name, (roles, whole_tenant) in table.items():
         # What is permitted succeeds, or fails for want of its sandbox or its arguments.
         call = {"sandbox": NOBODY, name: bodies[name]}

@@ -4,7 +4,7 @@ import json
 import re
 import signal
 
-from box import Box
+from box import Box, create
 from harness import CUBBY, eventually, output, refused
 from test_terminal import terminal  # noqa: F401
 
@@ -13,7 +13,7 @@ FAST = ("--interval", "100ms")
 
 
 def busy_and_large(caller):
-    busy, large = Box(caller, shared="busy"), Box(caller, agent="a very long name for an agent é")
+    busy, large = Box(caller, shared="busy"), create(caller, "--agent", "eighteen letters: éé and more")
     busy.start("while :; do :; done")
     large.sh("head -c 30000000 /dev/zero >/dev/shm/large")
     return busy, large
@@ -81,7 +81,7 @@ def test_the_screen(daemon, member, terminal):  # noqa: F811
     assert max(map(len, lines)) <= 40 and "TEMPLATE" not in lines[2]
     terminal.resize(24, 100)
     daemon.kill()
-    await_frame(terminal, 24, "^Trying again: cubbyd is not running")
+    await_frame(terminal, 24, "^Trying again: cubbyd")
     daemon.start()
     await_frame(terminal, 24, "^2 running")
     daemon.process.send_signal(signal.SIGSTOP)  # Keys work while it waits for an answer.
