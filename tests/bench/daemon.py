@@ -108,18 +108,27 @@ def stopwatch(action: Callable[..., object], *args: Any, **keywords: Any) -> flo
 
 
 @contextlib.contextmanager
-def running(warm: int = 0, options: Sequence[str] = ()) -> Iterator[Client]:
-    """With `warm`, the three templates with that word in their names have pools of that size."""
-    apply_policy(warm)
+def serving(options: Sequence[str] = ()) -> Iterator[Client]:
+    """Its sandboxes outlive it."""
     with open(SCRATCH / "cubbyd.log", "a") as log, \
             subprocess.Popen(["/usr/local/bin/cubbyd", *options], stderr=log) as daemon:
         try:
             while not os.path.exists(SOCKET) and daemon.poll() is None:
                 time.sleep(0.01)
             time.sleep(0.1)
-            try:
-                yield Client()
-            finally:
-                Client().destroy_all()
+            client = Client()
+            client.call(whoami={})
+            yield client
         finally:
             daemon.terminate()
+
+
+@contextlib.contextmanager
+def running(warm: int = 0, options: Sequence[str] = ()) -> Iterator[Client]:
+    """With `warm`, the three templates with that word in their names have pools of that size."""
+    apply_policy(warm)
+    with serving(options) as client:
+        try:
+            yield client
+        finally:
+            Client().destroy_all()

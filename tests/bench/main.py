@@ -7,6 +7,7 @@ import sys
 import density
 import e2b
 import gateway
+import lists
 import live
 import network
 import peers
@@ -19,7 +20,7 @@ from timing import CUBBY, SCRATCH, apply_policy
 PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
          "build": transfer.run_build, "live": live.run, "gateway": gateway.run,
          "e2b": e2b.run, "images": storage.run_images, "snapshots": storage.run_snapshots,
-         "remote": remote.run, "density": density.run}
+         "remote": remote.run, "lists": lists.run, "density": density.run}
 
 
 def leave_overlays() -> None:

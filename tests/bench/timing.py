@@ -18,8 +18,8 @@ ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "
 Trial = Callable[[], float]
 
 
-def apply_policy(warm: int = 0, environments: Sequence[str] = ()) -> None:
-    text = Path(__file__).with_name("policy.yaml").read_text()
+def apply_policy(warm: int = 0, environments: Sequence[str] = (), more: str = "") -> None:
+    text = Path(__file__).with_name("policy.yaml").read_text() + more
     text = text.replace("CORES", str(len(os.sched_getaffinity(0)))).replace("WARM", str(warm))
     text = text.replace("MORE_ENVIRONMENTS", "\n  ".join(environments))
     subprocess.run([CUBBY, "policy", "apply", "-"], input=text, text=True, check=True,
