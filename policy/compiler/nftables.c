@@ -387,9 +387,10 @@ static void add_output(struct batch *batch)
 ProtobufCBinaryData nftables_compile(struct arena *arena, const Rules *rules)
 {
 	auto_free char *bytes = NULL;
+	auto_arena struct arena scratch = { 0 };
 	size_t size = 0;
-	struct batch batch = { arena, made(open_memstream(&bytes, &size)),
-			       arena_alloc(arena, MESSAGE_SIZE) };
+	struct batch batch = { &scratch, made(open_memstream(&bytes, &size)),
+			       arena_alloc(&scratch, MESSAGE_SIZE) };
 
 	(void)nftnl_batch_begin(batch.message, batch.sequence++);
 	write_message(&batch);

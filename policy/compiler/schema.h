@@ -87,7 +87,7 @@ struct type {
 	const char *name_rule, *name_pattern;
 };
 
-#define WORDS(list) .words = (list), .n_words = ARRAY_LEN(list)
+#define ONE_OF(list) .words = (list), .n_words = ARRAY_LEN(list)
 
 /* The row for a name, or NULL. */
 const struct key *schema_key(const struct type *type, const char *name);

@@ -49,7 +49,7 @@ static void finish_spec(struct reading *reading, const struct node *node, void *
 }
 
 static const char *const storages[] = { "disk", "memory" };
-static const struct type storage = { "disk or memory", WORDS(storages) };
+static const struct type storage = { "disk or memory", ONE_OF(storages) };
 
 static const struct key spec_keys[] = {
 	{ "cpu", &values_cores, "1", 10, 4096000, "cpu_millis", .about = "Processor time." },

@@ -108,10 +108,10 @@ static const struct type top_level = { "the name of a top-level folder, such as 
 				       .read = read_top_level };
 
 static const char *const file_roots[] = { "workspace", "tmp" };
-static const struct type file_root = { "workspace or tmp", WORDS(file_roots) };
+static const struct type file_root = { "workspace or tmp", ONE_OF(file_roots) };
 
 static const char *const operations[] = { "read", "write", "append", "remove" };
-static const struct type operation = { "among read, write, append and remove", WORDS(operations) };
+static const struct type operation = { "among read, write, append and remove", ONE_OF(operations) };
 
 static const struct key file_rule_keys[] = {
 	{ "path", &values_pattern, .required = true, .about = "The files that the rule is for." },
@@ -127,7 +127,7 @@ static const struct type file_rule = { "a map such as {path: \"logs/**\", allow:
 				       .called = "in an entry of 'file_rules'" };
 
 static const char *const concurrencies[] = { "exclusive", "parallel" };
-static const struct type concurrency = { "exclusive or parallel", WORDS(concurrencies) };
+static const struct type concurrency = { "exclusive or parallel", ONE_OF(concurrencies) };
 
 static const struct type word = { "text, in a list such as [python3, app.py]", .read = read_word };
 

@@ -62,14 +62,14 @@ static void finish_rule(struct reading *reading, const struct node *node, void *
 }
 
 static const struct type tool = { "the name of a tool, such as exec", .read = read_tool,
-				  WORDS(rule_tool_names) };
+				  ONE_OF(rule_tool_names) };
 
 static const char *const actions[] = {
 	[TOOL_RULE__ACTION__ALLOW - 1] = "allow",
 	[TOOL_RULE__ACTION__ASK - 1] = "ask",
 	[TOOL_RULE__ACTION__DENY - 1] = "deny",
 };
-static const struct type action = { "allow, deny or ask", WORDS(actions) };
+static const struct type action = { "allow, deny or ask", ONE_OF(actions) };
 static const struct type wildcard = {
 	"words with one plain space between them, in which '*' stands for anything, of up to 1024 bytes and with no '?' or '['",
 	.read = read_wildcard,

@@ -4,12 +4,12 @@
  */
 #include "policy/compiler/tree.h"
 
+#include "policy/compiler/syntax.h"
+
 #include <search.h>
 #include <sys/param.h>
-#include <yaml.h>
 
 #define MAX_DEPTH 32
-#define MAX_TAG_DIRECTIVES 16
 #define MAX_WEIGHT (64 * MIB)
 #define NODE_WEIGHT 32
 #define MERGE_KEY "<<"
@@ -34,29 +34,6 @@ struct candidate {
 	size_t rank;
 };
 
-static struct place place_of(yaml_mark_t mark)
-{
-	return (struct place){ (unsigned)mark.line + 1, (unsigned)mark.column + 1 };
-}
-
-/* libyaml gives a byte offset alone for text that it cannot decode. */
-static struct place place_at(const struct source *source, size_t offset)
-{
-	struct place place = { 1, 1 };
-
-	for (size_t i = 0; i < offset && i < source->size; i++)
-		if (source->text[i] == '\n')
-			place = (struct place){ place.line + 1, 1 };
-		else if ((source->text[i] & 0xc0) != 0x80)
-			place.column++;
-	return place;
-}
-
-static bool too_many_directives(const yaml_parser_t *parser)
-{
-	return parser->tag_directives.top - parser->tag_directives.start > MAX_TAG_DIRECTIVES;
-}
-
 /* Only here can the parser be stopped amid %TAG lines, each of which it compares with all others.
  */
 static int feed(void *data, unsigned char *buffer, size_t room, size_t *ret_size)
@@ -66,49 +43,7 @@ static int feed(void *data, unsigned char *buffer, size_t room, size_t *ret_size
 	*ret_size = MIN(room, reader->source->size - reader->fed);
 	memcpy(buffer, reader->source->text + reader->fed, *ret_size);
 	reader->fed += *ret_size;
-	return !too_many_directives(&reader->parser);
-}
-
-/* Text pasted from a web page has them, and they look like the spaces that YAML needs. */
-static void blame_no_break_space(struct source *source)
-{
-	const char *found = memmem(source->text, source->size, "\xc2\xa0", 2);
-
-	if (found)
-		source_blame(
-			source, place_at(source, (size_t)(found - source->text)),
-			"this is a no-break space; if it is not part of a text, type a plain one");
-}
-
-static void blame_syntax(struct reader *reader)
-{
-	const yaml_parser_t *parser = &reader->parser;
-	struct source *source = reader->source;
-	struct place place = place_of(parser->problem_mark);
-
-	if (parser->error == YAML_MEMORY_ERROR)
-		arena_exhausted();
-	if (parser->error == YAML_READER_ERROR && too_many_directives(parser))
-		source_blame(source, (struct place){ 1, 1 },
-			     "too many %%TAG lines; a policy needs none");
-	else if (parser->error == YAML_READER_ERROR)
-		source_blame(source, place_at(source, parser->problem_offset),
-			     "%s; save the file as plain text in UTF-8", parser->problem);
-	else if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
-		source_blame(source, place, "YAML allows no tab here; indent with spaces");
-	else if (parser->context && streq(parser->context, "while scanning an alias"))
-		source_blame(
-			source, place_of(parser->context_mark),
-			"YAML takes a leading * for an alias; quote the text, as in \"*.example.org\"");
-	else
-		source_blame(
-			source, place,
-			"not valid YAML: %s%s; check the indentation and brackets, and quote text that has punctuation",
-			parser->problem,
-			parser->context
-				? arena_printf(source->arena, " %s from line %u", parser->context,
-					       place_of(parser->context_mark).line)
-				: "");
+	return !syntax_too_many_directives(&reader->parser);
 }
 
 static bool advance(struct reader *reader)
@@ -116,9 +51,7 @@ static bool advance(struct reader *reader)
 	yaml_event_delete(&reader->event);
 	if (yaml_parser_parse(&reader->parser, &reader->event))
 		return true;
-	blame_syntax(reader);
-	if (reader->parser.error != YAML_READER_ERROR)
-		blame_no_break_space(reader->source);
+	syntax_blame(reader->source, &reader->parser);
 	return false;
 }
 
@@ -334,7 +267,8 @@ static struct node *read_node(struct reader *reader, unsigned depth)
 	struct node *node = arena_alloc(reader->source->arena, sizeof *node);
 	bool is_alias = reader->event.type == YAML_ALIAS_EVENT;
 
-	*node = (struct node){ .place = place_of(reader->event.start_mark), .weight = NODE_WEIGHT };
+	*node = (struct node){ .place = syntax_place(reader->event.start_mark),
+			       .weight = NODE_WEIGHT };
 	if (is_alias ? !read_alias(reader, node) : !read_value(reader, node, depth))
 		return NULL;
 	reader->weight += is_alias || node->text ? node->weight : NODE_WEIGHT;
@@ -352,7 +286,7 @@ static const struct node *read_stream(struct reader *reader)
 	const struct node *root = NULL, *node;
 
 	while (advance(reader)) {
-		struct place start = place_of(reader->event.start_mark);
+		struct place start = syntax_place(reader->event.start_mark);
 
 		if (reader->event.type == YAML_STREAM_END_EVENT) {
 			if (!root)

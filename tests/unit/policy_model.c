@@ -395,6 +395,7 @@ static void mistakes(void **state)
 		{ "version: 1\nversion: 1", "2:1:", "duplicate key 'version', also on line 1" },
 		{ "version: 1\n---\nversion: 1", "2:1:", "one YAML document" },
 		{ "version: 1\nspecs:\n\ts: {}", "3:1:", "indent with spaces" },
+		{ "```yaml\nversion: 1\n```", "1:1:", "remove a Markdown fence" },
 		{ "version: 1\nspecs: {s: {}\n", "3:1:", "flow mapping from line 2" },
 		{ "version: 1\n# é\xe9\n", "2:", "UTF-8" },
 		{ TOP("network: {}"), "2:1:", "unknown key 'network'; it belongs in a spec" },
@@ -778,7 +779,7 @@ static void network_mistakes(void **state)
 {
 	static const char *const rows[][2] = {
 		{ SPEC("network: true"), "'network' must be a map" },
-		{ NETWORK("alow: [a]"), "the keys here are allow, deny, " },
+		{ NETWORK("alow: [a]"), "did you mean 'allow'?" },
 		{ NETWORK("allow: example.com"), "must be a list" },
 		{ NETWORK("allow: ['https://example.com/a']"), "is a URL" },
 		{ NETWORK("allow: [10.0.0.1]"), "under 'allow_cidrs'" },
