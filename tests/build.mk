@@ -60,7 +60,7 @@ test-v2:
 
 CHECKED_DIRS := $(SOURCE_DIRS) tests fuzz
 C_FILES = $(shell find $(CHECKED_DIRS) -name '*.[ch]')
-SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh' .ci docs packaging tests)
+SCRIPTS = $(shell grep -rlE '^\#(!/bin/(ba)?sh| shellcheck shell=sh)' .ci docs packaging tests)
 TIDIED = $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 COMPILER_LOGS = $(addsuffix .log,$(call objects,$(filter %.c,$(C_FILES)) $(wildcard proto/*.proto)))
 
@@ -80,10 +80,11 @@ lint: all $(TIDIED)
 
 .PHONY: test
 test:
-	@packaging/install-packages build test host
+	@packaging/install-packages build test host deb
 	@$(MAKE) -s -j$$(nproc) all lint $(DEBIAN_IMAGE)
 	@$(MAKE) -s -j$$(nproc) test-unit
 	@$(MAKE) -s -j$$(nproc) test-fuzz
+	@$(MAKE) -s -j$$(nproc) test-deb test-arm64
 	@$(MAKE) -s test-e2e
 
 OWN_CGROUPS = $(if $(wildcard /sys/fs/cgroup/cgroup.controllers),,unshare --cgroup)
