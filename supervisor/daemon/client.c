@@ -1,6 +1,7 @@
 #include "supervisor/daemon/client.h"
 
 #include "supervisor/daemon/instance.h"
+#include "supervisor/daemon/log.h"
 
 #include <stdatomic.h>
 #include <sys/param.h>
@@ -356,8 +357,13 @@ static void attend(void *context)
 	struct client *client = context;
 	struct error err;
 
-	if ((client->adopted ? count_adopted(client, &err) : client_identify(client, &err)) < 0)
+	if ((client->adopted ? count_adopted(client, &err) : client_identify(client, &err)) < 0) {
+		if (err.code == ERR_LIMIT_REACHED)
+			log_event(LOG_WARNING, "limit_reached", NULL,
+				  "a connection by uid %u was refused: %s", client->caller.uid,
+				  err.message);
 		refuse(client, &err);
+	}
 	converse(client);
 	if (client->made_transient)
 		registry_abandon(client);

@@ -18,6 +18,7 @@ const struct counted_kind counted_kinds[COUNTED_KINDS] = {
 	{ "exit", "lost", ENDED("lost") },
 	{ "exit", NULL, ENDED("other") },
 	{ "create", "ok", EVENT("create") },
+	{ "create", NULL, EVENT("create_failed") },
 	{ "destroy", "ok", EVENT("destroy") },
 	{ "expire", "ok", EVENT("expire") },
 	{ "lose", "ok", EVENT("lose") },

@@ -7,7 +7,7 @@
 #define COUNTED_OUTCOMES (ERR_UNAVAILABLE + 2) /* Each error code, and then "ok". */
 #define COUNTED_OK (COUNTED_OUTCOMES - 1)
 #define COUNTED_BOUNDS 9
-#define COUNTED_KINDS 16
+#define COUNTED_KINDS 17
 
 /* A kind of audit record, and the series that counts it. A NULL outcome matches any. */
 struct counted_kind {

@@ -39,6 +39,7 @@ def queries(web: Web, ids: List[str]) -> Dict[str, str]:
         "Sandboxes, a search with no match": "/v1/sandboxes?search=absent",
         "Tenants": "/v1/tenants",
         "Policy": "/v1/policy",
+        "Metrics": "/metrics",
         "Usage": "/v1/usage",
         "Usage, from the 20,000th line": cursor_at(web, "/v1/usage?live=false", 20),
         "Usage, totals": "/v1/usage?totals=true",

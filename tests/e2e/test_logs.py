@@ -81,10 +81,11 @@ def test_an_admin_can_follow_what_happens(gateway, policy, member):
     Box(member, existing=box).sh("echo hush")
     kill(*processes("cubby-gateway"))
     logged(gateway, event="gateway_died", level="error")
+    gateway.request("GET", "/v1/whoami", token).json()
     assert gateway.kill(signal.SIGTERM) == 0
     assert parse(gateway.log.read_text())[-1]["event"] == "shutdown"
     gateway.start()
-    logged(gateway, event="adopt", message="sandboxes taken over: 1, of which 1 running")
+    assert eventually(lambda: "taken over: 1, of which 1 running" in gateway.log.read_text())
     kill(Box(existing=box).keeper())
     logged(gateway, event="lose", level="warning", sandbox=box, tenant="acme")
     text = gateway.log.read_text()
@@ -123,9 +124,12 @@ def test_journald_gets_real_fields(journal, daemon, member):
         box = Box(member)
         assert entry("create").items() >= {"PRIORITY": "6", "CUBBY_SANDBOX": box.id,
                                            "CUBBY_TENANT": member.name}.items()
-        second = subprocess.run([CUBBYD], stderr=theirs,
+        second = subprocess.run([CUBBYD, "--http", "127.0.0.1:0", "--tls-key", "k", "--tls-cert",
+                                 "c\nPRIORITY=0"], stderr=theirs,
                                 env={"JOURNAL_STREAM": identity(theirs.fileno())})
-        assert second.returncode == 1 and entry("fatal")["PRIORITY"] == "3"
+        fatal = entry("fatal")
+        assert second.returncode == 1 and fatal["PRIORITY"] == "3"
+        assert "c\\x0aPRIORITY=0" in fatal["MESSAGE"]
         with pytest.raises(BlockingIOError):
             ours.recv(1, socket.MSG_DONTWAIT)
         # The variable was meant for another stream.

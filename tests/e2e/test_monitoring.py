@@ -10,7 +10,7 @@ import subprocess
 
 from box import Box, code_of, kill
 from daemon import Client
-from harness import STATE, TOP, eventually, output, refused
+from harness import TOP, eventually, output, refused
 
 PROMTOOL = TOP / os.environ.get("BUILD", "build") / "promtool"
 POLICY = """
@@ -50,12 +50,11 @@ def families(series):
     return {re.sub(r"(_bucket|_sum|_count)?({.*)?$", "", one, count=1) for one in series}
 
 
-def test_metrics_tell_what_has_happened(gateway, policy, root, member, world):
+def test_metrics_tell_what_has_happened(gateway, policy, root, member, neighbour, world):
     policy(POLICY)
     token = gateway.token(root, "--role", "monitor")
     assert scrape(gateway, token)["cubby_commands_total{tenant=acme,reason=timeout}"] == 0
-    assert member.sh("getent hosts denied.test; kill -9 $$").returncode == 137
-    assert eventually(lambda: not any(STATE.glob("records/*")))
+    assert neighbour.sh("getent hosts denied.test; kill -9 $$").returncode == 137
     box, _ = Box(member), Box(member)
     assert code_of(Box, member) == "limit_reached"
     box.sh("head -c 3000000 /dev/zero >big")
@@ -71,9 +70,11 @@ def test_metrics_tell_what_has_happened(gateway, policy, root, member, world):
         "cubby_call_duration_seconds_bucket{operation=create,le=+Inf}": 3,
         "cubby_commands_total{tenant=acme,reason=exited}": 1,
         "cubby_commands_total{tenant=acme,reason=timeout}": 1,
-        "cubby_commands_total{tenant=acme,reason=signaled}": 1,
-        "cubby_sandbox_events_total{tenant=acme,event=create}": 3,
-        "cubby_sandbox_events_total{tenant=acme,event=destroy}": 1,
+        "cubby_commands_total{tenant=other,reason=signaled}": 1,
+        "cubby_sandbox_events_total{tenant=acme,event=create}": 2,
+        "cubby_sandbox_events_total{tenant=other,event=create}": 1,
+        "cubby_sandbox_events_total{tenant=acme,event=create_failed}": 1,
+        "cubby_sandbox_events_total{tenant=other,event=destroy}": 1,
         "cubby_approvals_waiting{tenant=acme}": 1,
         "cubby_disk_allowed_bytes{tenant=acme}": 32 << 20,
         "cubby_memory_allowed_bytes{tenant=acme}": 64 << 20,
@@ -82,7 +83,7 @@ def test_metrics_tell_what_has_happened(gateway, policy, root, member, world):
         "cubby_warm_sandboxes{template=pooled}": 1,
         "cubby_faults_total": 0}
     at_least = {
-        "cubby_network_decisions_total{tenant=acme,kind=resolve,outcome=denied}": 1,
+        "cubby_network_decisions_total{tenant=other,kind=resolve,outcome=denied}": 1,
         "cubby_disk_used_bytes{tenant=acme}": 3000000, "cubby_memory_used_bytes{tenant=acme}": 1,
         "cubby_cpu_seconds_total{tenant=acme}": 1e-6, "process_open_fds": 8,
         "process_resident_memory_bytes": 1 << 20, "cubby_host_memory_bytes": 1 << 27}
@@ -104,7 +105,6 @@ def test_metrics_tell_what_has_happened(gateway, policy, root, member, world):
     box.call(destroy={})
     after = scrape(gateway, token)
     assert all(after[key] >= value for key, value in before.items() if "_total" in key)
-    policy(POLICY.replace("warm: 1", "warm: 0"))
 
 
 def test_a_tenant_sees_only_its_own(gateway, root, member, neighbour):

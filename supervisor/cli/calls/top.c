@@ -93,8 +93,10 @@ static void draw(void)
 
 static void take_screen(void)
 {
+	const bool had = top.terminal.raw;
+
 	terminal_take(&top.terminal);
-	if (top.terminal.raw)
+	if (top.terminal.raw && !had)
 		(void)fputs(ENTER, stdout);
 	draw();
 }
