@@ -69,7 +69,9 @@ struct instance {
 	struct waiters tender;
 	int64_t tender_due, used_at, measured_at, retry_at;
 	unsigned users;
-	uint64_t memory;	 /* When it was last measured. */
+	uint64_t memory; /* When it was last measured. */
+	uint64_t disk;	 /* For usage_last_disk(). */
+	bool disk_known;
 	struct samples *samples; /* NULL until it is measured. */
 
 	LIST_HEAD(, job) jobs; /* Its commands, until their ends are stored. */

@@ -6,6 +6,10 @@
 /* A keeper that has not mounted the volume does not know how full it is. */
 void usage_store(const char *tenant, const char *sandbox, const Usage *usage)
 {
+	struct instance *instance = registry_by_id(sandbox);
+
+	if (instance)
+		instance->disk_known = false;
 	store_change("INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)"
 		     " ON CONFLICT DO UPDATE SET run = max(run, ?4), cpu = max(cpu, ?5),"
 		     " peak = max(peak, ?6), disk = iif(?7 AND ?4 >= run, ?7, disk),"
@@ -35,12 +39,15 @@ int usage_update(struct instance *instance, struct error *err)
 	return store_commit(err);
 }
 
-uint64_t usage_last_disk(const struct instance *instance)
+uint64_t usage_last_disk(struct instance *instance)
 {
-	return (uint64_t)store_number(
-		"SELECT disk FROM usage WHERE tenant = ? AND sandbox = ? AND disk"
-		" ORDER BY since DESC",
-		SQL_VALUES(SQL_TEXT(instance->view->tenant), SQL_TEXT(instance->view->id)));
+	if (!instance->disk_known)
+		instance->disk = (uint64_t)store_number(
+			"SELECT disk FROM usage WHERE tenant = ? AND sandbox = ? AND disk"
+			" ORDER BY since DESC",
+			SQL_VALUES(SQL_TEXT(instance->view->tenant), SQL_TEXT(instance->view->id)));
+	instance->disk_known = true;
+	return instance->disk;
 }
 
 uint64_t usage_last_memory(const struct instance *instance)
@@ -98,7 +105,7 @@ static bool next_total(const char *only, char tenant[NAME_MAX_LENGTH + 1], Usage
 /* A tenant's memory and disk are those of the sandboxes that it has now. */
 static void add_present(const char *tenant, Usage *total)
 {
-	const struct instance *instance;
+	struct instance *instance;
 
 	TAILQ_FOREACH(instance, &registry, link) {
 		if (!streq(instance->view->tenant, tenant))

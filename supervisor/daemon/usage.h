@@ -11,7 +11,7 @@ void usage_store(const char *tenant, const char *sandbox, const Usage *usage);
 int usage_update(struct instance *instance, struct error *err);
 
 /* As the last keeper that had mounted its volume found it, or 0. */
-uint64_t usage_last_disk(const struct instance *instance);
+uint64_t usage_last_disk(struct instance *instance);
 
 uint64_t usage_last_memory(const struct instance *instance);
 

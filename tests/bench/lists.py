@@ -1,4 +1,4 @@
-"""The console's queries, among 2,000 sandboxes and a million audit records."""
+"""The console's queries, among 2,000 sandboxes and a million audit records, or $RECORDS."""
 
 import json
 import os
@@ -104,7 +104,7 @@ def await_index() -> None:
 def run() -> None:
     types = {"StoredSandbox": schema("state").StoredSandbox,
              "AuditRecord": schema("audit").AuditRecord}
-    apply_policy(more="tenants: local")
+    apply_policy(more="tenants: local\naudit_size: 16GiB")
     with daemon.serving(OPTIONS) as client:
         live = [client.call(tenant=TENANTS[0], create={"template": "memory", "start": True})
                 for _ in range(RUNNING)]

@@ -11,6 +11,7 @@ import lists
 import live
 import network
 import peers
+import policy_size
 import remote
 import start
 import storage
@@ -20,7 +21,8 @@ from timing import CUBBY, SCRATCH, apply_policy
 PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
          "build": transfer.run_build, "live": live.run, "gateway": gateway.run,
          "e2b": e2b.run, "images": storage.run_images, "snapshots": storage.run_snapshots,
-         "remote": remote.run, "lists": lists.run, "density": density.run}
+         "remote": remote.run, "lists": lists.run, "policy": policy_size.run,
+         "density": density.run}
 
 
 def leave_overlays() -> None:

@@ -93,7 +93,7 @@ def add_records(types, sandboxes, count):
                 runs.append((tenant, sandbox))
             for kind in steps:
                 own.id = last_id = last_id + 1
-                own.time_ns = began = began + SPAN_NS // count
+                own.time_ns = began = began + SPAN_NS // (count + 1)
                 yield (last_id, began, tenant, sandbox, agent, *kind,
                        kinds[kind] + own.SerializeToString())
 

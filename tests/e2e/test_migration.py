@@ -29,6 +29,8 @@ def test_format_1_is_migrated_and_a_newer_one_refused(limits, daemon, member, sc
     with open_database(scratch / "old.db") as old:
         old.executescript(Path(__file__).with_name("format_1.sql").read_text())
         past, = old.execute("SELECT sandbox FROM usage").fetchone()
+        # What had been folded into the tenant's total.
+        old.execute("INSERT INTO usage VALUES (?, '', 0, 0, 0, 1 << 40, 0, 7, 0)", [member.name])
         old.execute("ATTACH ? AS new", [str(DATABASE)])
         for table in ("sandboxes", "commands", "outputs"):
             old.execute(f"INSERT INTO main.{table} SELECT * FROM new.{table}")
@@ -45,6 +47,10 @@ def test_format_1_is_migrated_and_a_newer_one_refused(limits, daemon, member, sc
     with Client() as client:
         client.send(token=secret, sandbox=past, usage={})
         assert client.answers()[0].usage[0].usage.run_us > 0
+        client.send(token=secret, usage={})
+        *each, total = (line.usage for answer in client.answers() for line in answer.usage)
+        assert total.run_us == sum(usage.run_us for usage in each) and len(each) == 2
+        assert (total.peak_memory, total.sent) == (1 << 40, 7)
 
     daemon.kill(signal.SIGTERM)
     with open_database() as database:

@@ -19,7 +19,8 @@ specs:
   private-spec: {storage: memory, network: {allow: [private.test]}}
 environments: {host: {image: host}, other: {image: host}, private-environment: {image: host}}
 templates:
-  default: {spec: small, environment: host, tools: [{tool: exec, match: {program: id}, action: ask}]}
+  default: {spec: small, environment: host,
+            tools: [{tool: exec, match: {program: id}, action: ask}]}
   online: {spec: online, environment: other}
   private-template: {spec: private-spec, environment: private-environment}
 tenants:

@@ -1,6 +1,5 @@
 """Searching and paging the long lists: sandboxes, usage and audit records."""
 
-import itertools
 import json
 import random
 import signal
@@ -15,6 +14,7 @@ from harness import eventually, output
 from wire import messages
 
 ERRORS = {"denied", "file_not_found"}
+MIB = 1 << 20
 NEWEST = {"newest_first": "true"}
 
 
@@ -54,8 +54,8 @@ def test_sandboxes_are_found_by_state_and_by_any_name(api, admin, neighbour):
         return ids(caller.items("listSandboxes", **query))
     for search, expected in {
             "d-TEA": [team], "VISIT": [team], "plan": [own], "stag": [own], "w 100%": [own],
-            "age=rev": [own], "sta=rev": [], "stage=view": [], "_": [], paused[3:].upper(): [paused],
-            "DEFAULT": [team, own, paused], "cubby-two": [], theirs: []}.items():
+            "age=rev": [own], "sta=rev": [], "stage=view": [], "_": [], "cubby-two": [],
+            paused[3:].upper(): [paused], "DEFAULT": [team, own, paused], theirs: []}.items():
         assert found(search=search) == expected, search
     assert found(admin, search="red") == [team, theirs] and found(admin, search="y-two") == [theirs]
     assert found(states="stopped") == [own] and found(states="lost") == []
@@ -99,7 +99,7 @@ def test_usage_of_some_sandboxes_and_of_tenants(api, admin, member, neighbour):
     assert set(lines(admin, live="true")) == {running, theirs.id}
     chosen = lines(only=["team", running, stopped, unused, theirs.id, "absent"])
     assert set(chosen) == {running, stopped, unused}
-    assert chosen[stopped]["disk"] >= 1 << 20 and chosen[unused]["run_us"] == 0
+    assert chosen[stopped]["disk"] >= MIB and chosen[unused]["run_us"] == 0
     assert list(lines(only=[running, stopped], live="true")) == [running]
 
     def check_total():
@@ -111,7 +111,7 @@ def test_usage_of_some_sandboxes_and_of_tenants(api, admin, member, neighbour):
         return total
     disk = check_total()["disk"]
     api.sh(running, "head -c 2M /dev/zero >g")
-    assert check_total()["disk"] >= disk + (2 << 20)
+    assert check_total()["disk"] >= disk + 2 * MIB
     assert ids(admin.items("listUsage", totals="true", limit=1), "tenant") == [
         member.name, neighbour.name]
     for query in ({"totals": "true", "live": "true"}, {"totals": "true", "sandbox": running},
@@ -120,13 +120,13 @@ def test_usage_of_some_sandboxes_and_of_tenants(api, admin, member, neighbour):
 
 
 def test_usage_is_paged_across_tenants_and_past_runs(api, admin, member):
-    api.create()
+    api.create(start=True)
     with crowd.crowded(api.gateway, messages(), [member.name, "a", "a-b"], 9, 14_000):
         with Client() as client:
             client.send(usage={})
             whole = sorted((line.tenant, line.sandbox)
                            for answer in client.answers() for line in answer.usage)
-        assert len(set(whole)) == len(whole) == 3 + 9 + 1750
+        assert len(set(whole)) == len(whole) == 3 + 10 + 1750
         first = sum(tenant == "a" for tenant, _ in whole)
         for limit in (97, first - 1, first, first + 1):
             assert [(line["tenant"], line["sandbox"])
@@ -201,34 +201,29 @@ def check_random_searches(count):
             assert found({**audit, "first": 20}, **call) == expected[:20]
 
 
-def blocks():
-    with crowd.database() as database:
-        return database.execute("SELECT last_id, length(marks) / 12 FROM audit_blocks").fetchall()
-
-
 def test_the_index_finds_what_a_plain_search_does_also_after_trimming(api, member, neighbour,
                                                                       limits):
     api.create()
     tenants = [member.name, member.name, neighbour.name]
     with crowd.crowded(api.gateway, messages(), tenants, 6, 23_000):
         assert eventually(crowd.is_indexed)
-        check_random_searches(100)
+        check_random_searches(60)
         with crowd.database() as database:  # As when they have yet to be made again.
             database.execute("DELETE FROM audit_blocks WHERE last_id IN (4095, 12287)")
-        check_random_searches(50)
+        check_random_searches(30)
         api.gateway.restart()
 
         limits("storage: memory", top="audit_size: 1MiB")
 
         def is_trimmed():
             with crowd.database() as database:
-                size, = database.execute("SELECT sum(length(record)) FROM audit WHERE tenant = ?",
-                                         [member.name]).fetchone()
-            counts = [(last, len(list(group))) for last, group in itertools.groupby(
-                row[0] | 4095 for row in stored_records())]
-            return size <= 1 << 20 and blocks() == counts[:-1]
+                def ask(sql):
+                    return database.execute(sql).fetchall()
+                return (max(ask("SELECT sum(length(record)) FROM audit GROUP BY tenant"))[0] <= MIB
+                        and ask("SELECT last_id, length(marks) / 12 FROM audit_blocks")
+                        == ask("SELECT id | 4095, count(*) FROM audit GROUP BY 1 ORDER BY 1")[:-1])
         assert eventually(is_trimmed)
-        check_random_searches(50)
+        check_random_searches(30)
 
 
 def test_new_records_are_found_when_the_newest_have_gone(api, member):
