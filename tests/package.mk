@@ -2,7 +2,7 @@
 .PHONY: test-deb test-package
 test-deb: all deb
 	@lintian --fail-on error,warning,info --display-info --allow-root $(DEB)
-	@BUILD=$(BUILD) tests/rigs/private-host tests/package/files $(DEB)
+	@MAKEFLAGS= BUILD=$(BUILD) tests/rigs/private-host tests/package/files $(DEB)
 
 # CGROUPS=v1 boots the guest with that version.
 NEWER := $(VERSION)+next
