@@ -50,10 +50,10 @@ PAGES = {
     "activity?view=blocked": "tracker.example", "activity?view=everything": "add token",
     "templates": "weekly reports", "snapshots": "baseline", "snapshots?workspaces=1": "No named",
     "credentials": "s3.example.com", "tokens": "build agent", "usage": "Peak memory",
-    "policy": "*.python.org", "host": "globex", "sandboxes/research": "Shared by 2 agents",
-    "sandboxes/research/terminal": "$", "sandboxes/research/files": "README.md",
-    "sandboxes/research/commands": "http.server", "sandboxes/research/network": "tracker.example",
-    "sandboxes/research/app": "Reload", "sandboxes/research/activity": "attach",
+    "policy": "*.python.org", "host": "globex", "sandboxes/ID": "Shared by 2 agents",
+    "sandboxes/ID/terminal": "$", "sandboxes/ID/files": "README.md",
+    "sandboxes/ID/commands": "http.server", "sandboxes/ID/network": "tracker.example",
+    "sandboxes/ID/app": "Reload", "sandboxes/ID/activity": "attach",
     "sandboxes/gone": "no such sandbox", "nowhere": "no such page",
 }
 LOOKS = {"light": (1280, 800), "dark": (1280, 800), "narrow": (380, 760)}
@@ -79,7 +79,7 @@ def busy(policy, gateway, root):
         box = output(cubby("create", "--agent", agent, "--label", "ticket=4127")).strip()
         output(cubby("exec", box, "true"))
         output(cubby(then, box))
-    output(cubby("create", "--shared", "research", "-t", "reports"))
+    shared = output(cubby("create", "--shared", "research", "-t", "reports")).strip()
     for agent in ("planner", "coder"):
         output(cubby("attach", "research", "--agent", agent))
     cubby("exec", "--agent", "coder", "research", "bash", "-c",
@@ -93,7 +93,7 @@ def busy(policy, gateway, root):
                     {"argv": ["git", "push", "origin", "main"], "agent": "coder"})
         pool.submit(gateway.request, "PUT", "/v1/sandboxes/research/files", token,
                     b"region: us\nreplicas: 3\n", path="config/deploy.yaml")
-        yield
+        yield shared
         gateway.restart()
 
 
@@ -114,10 +114,10 @@ def test_every_page_fits_its_window_and_names_its_controls(busy, page, root):
     look_at("sign-in")
     page.sign_in(root)
     for route, text in PAGES.items():
-        page.visit(route)
+        page.visit(route.replace("ID", busy))
         page.see(text, within="main")
         page.miss("Loading")
-        look_at(route.translate(str.maketrans("/?=", "---")))
+        look_at(route.translate(str.maketrans("/?=", "---")).replace("sandboxes-ID", "sandbox"))
     page.visit("templates")
     page.click("Use", near="weekly")
     page.see("REGION", within="dialog")

@@ -21,7 +21,6 @@ export async function followOutput(
   signal: AbortSignal,
 ): Promise<Exit | undefined> {
   const route = path`sandboxes/${sandbox}/commands/${command}/logs`;
-  const aborted = new Promise((resolve) => signal.addEventListener("abort", resolve));
 
   for (let offset = 0; !signal.aborted; await pause(RETRY_MS)) {
     try {
@@ -34,7 +33,7 @@ export async function followOutput(
         const piece = data as { data: string; offset: number };
         const bytes = fromBase64(piece.data);
 
-        await Promise.race([show(bytes, piece.offset - offset), aborted]);
+        await show(bytes, piece.offset - offset);
         offset = piece.offset + bytes.length;
       }
     } catch (thrown) {

@@ -110,7 +110,7 @@ export function Records({
   return (
     <Table
       label="Records"
-      pages={pages}
+      pages={pages.failure?.code === "not_found" ? { data: [] } : pages}
       id={({ id }) => id}
       columns={[
         { title: "When", cell: ({ time }) => <When time={time} /> },

@@ -1,5 +1,5 @@
 /** The calls that tool rules hold, each with all that it will do. */
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { path, post } from "../api/client";
 import { fromBase64 } from "../api/output";
 import { LIVE_MS, usePages } from "../api/query";
@@ -9,6 +9,8 @@ import { seesAll } from "../session";
 import { Action, tell } from "../ui/action";
 import { Card, Empty, Facts, Heading, Loaded, SandboxLink, Tags, When } from "../ui/parts";
 import { Pager } from "../ui/table";
+
+const SETTLING_MS = 800;
 
 function Content({ approval: { content, size } }: { approval: Approval }) {
   const start = fromBase64(content);
@@ -27,7 +29,19 @@ function Content({ approval: { content, size } }: { approval: Approval }) {
   );
 }
 
-function Waiting({ approval }: { approval: Approval }) {
+/** False for a moment after a card appears or moves, so that no click meant for another allows it. */
+function useSettled(place: number): boolean {
+  const [settledAt, setSettledAt] = useState(-1);
+
+  useEffect(() => {
+    const timer = setTimeout(() => setSettledAt(place), SETTLING_MS);
+
+    return () => clearTimeout(timer);
+  }, [place]);
+  return settledAt === place;
+}
+
+function Waiting({ approval, place }: { approval: Approval; place: number }) {
   const {
     id,
     tenant,
@@ -82,7 +96,7 @@ function Waiting({ approval }: { approval: Approval }) {
         <Action class="wary" run={() => decide("deny")}>
           Deny
         </Action>
-        <Action class="primary" run={() => decide("allow")}>
+        <Action class="primary" waiting={!useSettled(place)} run={() => decide("allow")}>
           Allow
         </Action>
       </footer>
@@ -99,7 +113,7 @@ export function Approvals() {
       <Loaded result={pages}>
         {(all) =>
           all.length ? (
-            all.map((approval) => <Waiting key={approval.id} approval={approval} />)
+            all.map((approval, i) => <Waiting key={approval.id} approval={approval} place={i} />)
           ) : (
             <Empty title="Nothing is waiting">
               A call appears here when a template's tool rule says <code>action: ask</code>.

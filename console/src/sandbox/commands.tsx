@@ -2,7 +2,7 @@
 import { useEffect, useRef } from "preact/hooks";
 import { asFailure, path, post } from "../api/client";
 import { followOutput } from "../api/output";
-import { LIVE_MS, usePages } from "../api/query";
+import { LIVE_MS, useAll, useSlices } from "../api/query";
 import type { Command, Sandbox } from "../api/types";
 import { commandLine, duration, visible } from "../format";
 import { rights } from "../session";
@@ -58,10 +58,12 @@ function result({ exit }: Command) {
 }
 
 export function Commands({ sandbox: { id } }: { sandbox: Sandbox }) {
+  const { data, failure } = useAll<Command>(path`sandboxes/${id}/commands`, {}, LIVE_MS);
+
   return (
     <Table
       label="Commands"
-      pages={usePages<Command>(path`sandboxes/${id}/commands`, { newest_first: true }, LIVE_MS)}
+      pages={useSlices({ data: data && [...data].reverse(), failure })}
       id={(command) => command.id}
       columns={[
         { title: "Id", kind: "number", cell: (command) => command.id },

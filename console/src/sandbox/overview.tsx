@@ -35,7 +35,7 @@ function Charts({ sandbox: { spec }, lines }: { sandbox: Sandbox; lines: UsageLi
         times={times}
         series={{ CPU: rates((usage) => usage.cpu_us / 1e6) }}
         show={percent}
-        floor={0.125}
+        floor={0.25}
         limit={spec.cpu_millis / 1000}
       />
       <Chart

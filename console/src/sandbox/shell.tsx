@@ -64,21 +64,29 @@ async function converse(
       () => {},
     );
 
+  const running = new AbortController();
+
+  if (signal.aborted) hangUp();
+  signal.addEventListener("abort", hangUp, { signal: running.signal });
+  signal.addEventListener("abort", () => running.abort());
+  addEventListener("pagehide", hangUp, { signal: running.signal });
   connectKeys(screen, `${route}/input`, query);
+  screen.options.disableStdin = false;
+  screen.focus();
   refresh();
-  addEventListener("pagehide", hangUp);
   const exit = await followOutput(
     id,
     command.id,
     (bytes, lost) => draw(screen, bytes, lost),
     signal,
-  ).finally(() => removeEventListener("pagehide", hangUp));
+  );
 
-  if (!exit) hangUp();
+  if (!exit) return "";
+  running.abort();
   screen.options.disableStdin = true;
-  return exit?.reason === "exited"
+  return exit.reason === "exited"
     ? "The shell has ended."
-    : `The shell has ended: ${words(exit?.reason ?? "")}.`;
+    : `The shell has ended: ${words(exit.reason)}.`;
 }
 
 export function Shell({ sandbox }: { sandbox: Sandbox }) {
@@ -88,10 +96,13 @@ export function Shell({ sandbox }: { sandbox: Sandbox }) {
 
   useEffect(() => {
     const end = new AbortController();
-    const screen = openScreen(frame.current!, end.signal, { cursorBlink: true });
+    const screen = openScreen(frame.current!, end.signal, {
+      cursorBlink: true,
+      disableStdin: true,
+    });
 
     setEnding("");
-    screen.focus();
+
     void converse(sandbox, screen, end.signal)
       .catch((thrown: unknown) => asFailure(thrown).message)
       .then((said) => end.signal.aborted || setEnding(said));

@@ -41,13 +41,16 @@ export async function attempt(work: () => Promise<unknown>): Promise<void> {
 }
 
 /** A button that does its work once at a time. */
-export function Action(props: Parent & { run: () => Promise<unknown>; class?: string }) {
-  const [busy, setBusy] = useState(false);
+export function Action(
+  props: Parent & { run: () => Promise<unknown>; class?: string; waiting?: boolean },
+) {
+  const [running, setRunning] = useState(false);
+  const busy = running || !!props.waiting;
 
   function click(): void {
     if (busy) return;
-    setBusy(true);
-    void attempt(props.run).then(() => setBusy(false));
+    setRunning(true);
+    void attempt(props.run).then(() => setRunning(false));
   }
 
   return (

@@ -25,6 +25,12 @@ function clock(seconds: number): string {
   return new Date(seconds * 1000).toLocaleTimeString(undefined, { hourCycle: "h23" });
 }
 
+function span(times: ArrayLike<number> = []): [number, number] {
+  const last = times[times.length - 1] ?? Date.now() / 1000;
+
+  return [Math.min(times[0] ?? last, last - LEAST_SPAN_S), last];
+}
+
 function options({ series, show, floor }: Props): uPlot.Options {
   const top = (most: number) => floor * 2 ** Math.ceil(Math.log2(Math.max(most / floor, 1)));
 
@@ -34,11 +40,18 @@ function options({ series, show, floor }: Props): uPlot.Options {
     padding: [10, 24, 0, 0],
     cursor: { y: false, drag: { x: false } },
     scales: {
-      x: { range: (_, from, to) => [Math.min(from, to - LEAST_SPAN_S), to] },
+      x: { range: ({ data: [times] }) => span(times) },
       y: { range: (_, __, most) => [0, top(most * 1.02)] },
     },
     axes: [
-      { ...AXIS, grid: { show: false }, size: 24, space: 90, values: (_, at) => at.map(clock) },
+      {
+        ...AXIS,
+        grid: { show: false },
+        size: 26,
+        gap: 9,
+        space: 90,
+        values: (_, at) => at.map(clock),
+      },
       {
         ...AXIS,
         grid: GRID,

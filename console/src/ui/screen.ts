@@ -2,42 +2,7 @@
 import { FitAddon } from "@xterm/addon-fit";
 import { type ITerminalOptions, Terminal } from "@xterm/xterm";
 import "@xterm/xterm/css/xterm.css";
-
-/*
- * The content security policy forbids the style elements and attributes that xterm.js writes. This
- * document makes elements that pass the same rules to the CSS object model, which it allows.
- */
-function documentFor(sheets: CSSStyleSheet[]): Document {
-  function createElement(tag: string): HTMLElement {
-    const element = document.createElement(tag === "style" ? "template" : tag);
-
-    if (tag === "style") {
-      const sheet = new CSSStyleSheet();
-
-      sheets.push(sheet);
-      document.adoptedStyleSheets = [...document.adoptedStyleSheets, sheet];
-      Object.defineProperty(element, "textContent", {
-        set: (css: string) => sheet.replaceSync(css),
-      });
-    } else if (tag === "span") {
-      element.setAttribute = setAttribute;
-    }
-    return element;
-  }
-
-  return new Proxy(document, {
-    get(target, name) {
-      const value: unknown = name === "createElement" ? createElement : Reflect.get(target, name);
-
-      return typeof value === "function" ? value.bind(target) : value;
-    },
-  });
-}
-
-function setAttribute(this: HTMLElement, name: string, value: string): void {
-  if (name === "style") this.style.cssText = value;
-  else Element.prototype.setAttribute.call(this, name, value);
-}
+import "./inline-styles";
 
 /** It fills `frame` until `signal` is aborted. Ctrl+. gives the keyboard back to the page. */
 export function openScreen(
@@ -45,11 +10,9 @@ export function openScreen(
   signal: AbortSignal,
   options?: ITerminalOptions,
 ): Terminal {
-  const sheets: CSSStyleSheet[] = [];
   const fit = new FitAddon();
   const sizes = new ResizeObserver(() => frame.clientHeight && fit.fit());
   const screen = new Terminal({
-    documentOverride: documentFor(sheets),
     fontFamily: getComputedStyle(frame).fontFamily,
     fontSize: 13,
     scrollback: 5000,
@@ -60,7 +23,7 @@ export function openScreen(
 
   screen.attachCustomKeyEventHandler((event) => {
     if (event.ctrlKey && event.key === ".") frame.parentElement?.focus();
-    return !options?.disableStdin;
+    return !screen.options.disableStdin;
   });
   screen.loadAddon(fit);
   screen.open(frame);
@@ -69,9 +32,6 @@ export function openScreen(
   signal.addEventListener("abort", () => {
     sizes.disconnect();
     screen.dispose();
-    document.adoptedStyleSheets = document.adoptedStyleSheets.filter(
-      (one) => !sheets.includes(one),
-    );
   });
   return screen;
 }

@@ -58,8 +58,8 @@ function Rows<Item>({ label, columns, id, items }: Props<Item> & { items: Item[]
 }
 
 /** Its buttons are never disabled outright, which would drop the keyboard's place. */
-export function Pager({ pages: { number = 1, back, forward, data } }: { pages: Pages<unknown> }) {
-  if (number === 1 && !forward && data) return null;
+export function Pager({ pages: { number = 1, back, forward } }: { pages: Pages<unknown> }) {
+  if (number === 1 && !forward) return null;
   return (
     <nav class="pager" aria-label="Pages">
       <button aria-disabled={!back} onClick={back}>
