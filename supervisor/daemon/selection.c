@@ -19,7 +19,8 @@ int selection_take_all(struct selection *ret, const struct call *call, struct er
 
 	TAILQ_FOREACH(instance, &registry, link)
 		room++;
-	if (!(ret->list = calloc(room, sizeof(struct instance *))))
+	*ret = (struct selection){ calloc(room, sizeof(struct instance *)) };
+	if (!ret->list)
 		return no_memory(err);
 	TAILQ_FOREACH(instance, &registry, link)
 		if (registry_shows(call, instance))
