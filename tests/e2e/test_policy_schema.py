@@ -3,11 +3,12 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import jsonschema
 import pytest
 
-from harness import SHIPPED_POLICY, TOP, output
+from harness import LIBEXEC, SHIPPED_POLICY, TOP, output
 from policies import Writer, readings
 
 
@@ -37,6 +38,17 @@ def parts(value):
 def properties(schema):
     return [item for owner, key in parts(schema.schema) if key == "properties"
             for item in owner[key].items()]
+
+
+def test_the_shipped_policy_names_the_installed_schema(root, outsider):
+    path = Path(re.match(r"# yaml-language-server: \$schema=(/.+)\n", SHIPPED_POLICY)[1])
+    installed = {path: [], path.with_name("template.schema.json"): ["--template"]}
+    for file in installed:
+        file.unlink(missing_ok=True)
+    output(root.host(LIBEXEC / "setup", "--policy", umask=0o077))
+    for file, flags in installed.items():
+        printed = output(outsider.cubby("policy", "schema", *flags))
+        assert output(outsider.host("cat", file)) == printed
 
 
 def test_every_key_is_described_here_and_in_the_manual(schema):
