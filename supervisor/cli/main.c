@@ -12,9 +12,11 @@
 static const struct {
 	const char *name, *path, *summary;
 } programs[] = {
+	{ "backup", LIBEXEC_DIR "/cubby-backup", "Save the policy and all state to a file" },
 	{ "image", IMAGE_PATH, "Import, list or remove root filesystems" },
 	{ "mcp", LIBEXEC_DIR "/cubby-mcp", "Serve sandboxes to a model, by MCP" },
 	{ "policy", COMPILER_PATH, "Check or apply the admin's policy" },
+	{ "restore", LIBEXEC_DIR "/cubby-restore", "Put back what a backup saved" },
 };
 
 /* Whether a command's name starts with this word. */

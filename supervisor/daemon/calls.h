@@ -43,6 +43,9 @@ operation call_put, call_get, call_list_files, call_stat, call_mkdir, call_move,
 /* templates.c */
 operation call_add_template, call_templates, call_remove_template, call_own_template;
 
+/* quiesce.c */
+operation call_quiesce;
+
 /* stored.c */
 operation call_snapshot, call_list_stored, call_remove_stored;
 

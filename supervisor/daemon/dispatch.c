@@ -53,6 +53,7 @@ static const struct route {
 	ROUTE(NETWORK) = { call_network, AGENTS | CONFINED, ON_SANDBOX, "network" },
 	ROUTE(SNAPSHOT) = { call_snapshot, AGENTS, CHANGE & ~SHOWS, "snapshot" },
 	ROUTE(EXPIRE) = { call_expire, AGENTS | CONFINED, CHANGE & ~LIVE, "expire" },
+	ROUTE(QUIESCE) = { call_quiesce, ADMINS, ON_SANDBOX | LOCKED, "quiesce" },
 
 	ROUTE(EXEC) = { call_exec, INSIDE, ON_SANDBOX | USES | LIVE, "exec" },
 	ROUTE(COMMANDS) = { call_commands, ALL | CONFINED | PASSES, ON_SANDBOX },

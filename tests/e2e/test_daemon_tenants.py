@@ -44,7 +44,7 @@ ON_A_SANDBOX = {
     "get": {"path": "f"}, "list_files": {}, "stat": "f", "mkdir": "d", "watch": {}, "export": {},
     "move": {"path": "f", "to": "g"}, "remove": {"path": "f"}, "audit": {}, "usage": {},
     "snapshot": {}, "expire": {}, "connect": {"port": 80}, "link": {"port": 80}, "add_token": {},
-    "tokens": {}, "pass": {}, "input": {"command": 1}}
+    "tokens": {}, "pass": {}, "input": {"command": 1}, "quiesce": {}}
 ON_NONE = {"chunk", "create", "list", "add_template", "templates", "remove_template",
            "own_template", "list_stored", "remove_stored", "export_stored", "add_credential",
            "credentials", "remove_credential", "remove_token", "whoami", "approvals", "decide",

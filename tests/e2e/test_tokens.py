@@ -54,6 +54,7 @@ PERMITTED = {
         list_stored* remove_stored* export_stored* input pass""",
     ("APPROVER", "ADMIN"): "approvals decide",
     ("ADMIN",): """add_template* remove_template* add_credential* credentials* remove_credential*
+        quiesce*
         add_token tokens remove_token gateway""",
 }
 
