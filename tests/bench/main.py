@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import backup
 import density
 import e2b
 import gateway
@@ -22,7 +23,8 @@ PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
          "build": transfer.run_build, "live": live.run, "gateway": gateway.run,
          "e2b": e2b.run, "images": storage.run_images, "snapshots": storage.run_snapshots,
          "remote": remote.run, "lists": lists.run, "policy": policy_size.run,
-         "density": density.run}
+         "density": density.run,
+         "backup": backup.run}
 
 
 def leave_overlays() -> None:
