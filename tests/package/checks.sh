@@ -4,7 +4,7 @@ export DEBIAN_FRONTEND=noninteractive HOME=/root
 launcher=/usr/libexec/cubby/cubby-launcher
 
 step() {
-	echo "package: $*"
+	echo "$(date +%T) $*"
 }
 
 fail() {
