@@ -61,11 +61,12 @@ int tokens_check_maker(const struct call *call, struct error *err)
 		tenant);
 }
 
-/* It never outlasts the call's own token. */
+/* It never outlasts its maker. */
 int tokens_describe(const struct call *call, Token *view, char id[TOKEN_ID_LENGTH + 1],
 		    uint64_t lifetime_ms, struct error *err)
 {
-	const int64_t latest_ns = call->token ? call->token->view->expires_ns : 0;
+	const struct token *maker = tokens_maker(call, view);
+	const int64_t latest_ns = maker ? maker->view->expires_ns : 0;
 
 	if (hex_draw(id, TOKEN_ID_LENGTH) < 0)
 		return fail(err, ERR_UNAVAILABLE, "cannot draw an id: %m; try again");
@@ -143,6 +144,7 @@ int call_add_token(struct call *call, struct error *err)
 	view.note = wanted->note;
 	if (wanted->ticket) {
 		view.redeem_by_ns = clock_ns(CLOCK_REALTIME) + (int64_t)TICKET_MS * NS_PER_MS;
+		view.sign_in = !call->token;
 		call->entry.reason = "ticket";
 	}
 	return make(call, &view, wanted->lifetime_ms, err);
@@ -249,6 +251,9 @@ int call_remove_token(struct call *call, struct error *err)
 	struct token *token;
 	Token *view;
 
+	if (call->token && call->token->view->role != TOKEN__ROLE__ADMIN &&
+	    !streq(call->token->view->id, call->request->remove_token))
+		return fail(err, ERR_DENIED, "this token may revoke only itself; use an admin's");
 	TAILQ_FOREACH(token, &tokens_all, link)
 		if (streq(token->view->id, call->request->remove_token) && shows(call, token))
 			break;

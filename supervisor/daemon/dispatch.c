@@ -95,7 +95,7 @@ static const struct route {
 
 	ROUTE(ADD_TOKEN) = { call_add_token, ADMINS | CONFINED, MAY_NAME, "add_token" },
 	ROUTE(TOKENS) = { call_tokens, ADMINS | CONFINED, MAY_NAME },
-	ROUTE(REMOVE_TOKEN) = { call_remove_token, ADMINS | CONFINED, 0, "remove_token" },
+	ROUTE(REMOVE_TOKEN) = { call_remove_token, ALL | MONITORS | CONFINED, 0, "remove_token" },
 	ROUTE(WHOAMI) = { call_whoami, ALL | LINKS | MONITORS | CONFINED | PASSES },
 	ROUTE(REDEEM) = { call_redeem, ALL | MONITORS | CONFINED, 0, "redeem" },
 	ROUTE(LINK) = { call_link, AGENTS | CONFINED, ON_SANDBOX, "link" },

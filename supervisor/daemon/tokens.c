@@ -153,6 +153,7 @@ void tokens_leave(struct call *call)
 struct token *tokens_enlist(struct call *call, const Token *view, const char *secret,
 			    struct error *err)
 {
+	const struct token *maker = tokens_maker(call, view);
 	StoredToken stored = STORED_TOKEN__INIT;
 	char sha256[SHA256_TEXT];
 	struct token *token;
@@ -161,7 +162,7 @@ struct token *tokens_enlist(struct call *call, const Token *view, const char *se
 	stored.view = (Token *)view;
 	stored.sha256 = sha256;
 	stored.uid = tokens_user(call);
-	stored.maker_sha256 = call->token ? call->token->sha256 : "";
+	stored.maker_sha256 = maker ? (char *)maker->sha256 : "";
 	token = enlist(message_copy(&stored.base));
 	if (!token)
 		(void)no_memory(err);

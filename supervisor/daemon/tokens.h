@@ -63,6 +63,15 @@ static inline uid_t tokens_user(const struct call *call)
 	return call->token ? call->token->stored->uid : call->client->caller.uid;
 }
 
+/* The token that a new one ends with, if any. */
+static inline const struct token *tokens_maker(const struct call *call, const Token *view)
+{
+	const bool users_own = call->token && call->token->view->sign_in &&
+			       view->role != TOKEN__ROLE__LINK && !view->pass;
+
+	return users_own ? NULL : call->token;
+}
+
 /* A new one that the call made. Store it in a transaction, and delist it if that fails. */
 struct token *tokens_enlist(struct call *call, const Token *view, const char *secret,
 			    struct error *err) must_check;

@@ -283,7 +283,7 @@ def test_bad_requests_are_refused_in_words(api, gateway, limits):
     api("getFile", box, offset=1).refused(400, "invalid_argument", "`offset`", "path")
     api("allowCall", "1", body={"allow": False}).refused(400, "invalid_argument", "`allow`")
     api("getLogs", box, "first").refused(400, "invalid_argument", "`command`")
-    for path in ("/v1/sandboxes/", "/v1/sandboxes//exec", f"/v1/sandboxes/{box}%2Ffiles", "/"):
+    for path in ("/v1/sandboxes/", "/v1/sandboxes//exec", f"/v1/sandboxes/{box}%2Ffiles", "/v1"):
         gateway.request("GET", path, api.token).refused(404, "not_found")
     reply = gateway.request("PATCH", "/v1/sandboxes", api.token)
     reply.refused(405, "invalid_argument")

@@ -105,3 +105,36 @@ def test_a_ticket_is_not_stored_as_a_token_and_goes_if_it_is_not_used(api, gatew
     redeem(api, made).refused(401, "unauthenticated", "ten minutes")
     assert made["id"] not in [token["id"] for token in api.items("listTokens")]
     assert eventually(lambda: made["id"] not in stored_ids())
+
+
+def test_the_tokens_that_a_users_sign_in_makes_outlive_it(api, gateway, limits, member):
+    limits("storage: memory")
+    box = Box(member)
+    with Client(member) as client:
+        made = client.call(add_token={"role": "ADMIN", "ticket": True, "lifetime_ms": 10**6}).token
+    own = redeem(api, {"secret": made.secret}).json()
+    lent = redeem(api, ticket(api, role="admin", lifetime_ms=10**6)).json()
+    assert (own["sign_in"], lent["sign_in"]) == (True, False)
+    for maker in (own, lent):
+        def ask(*route, **body):
+            return api(*route, token=maker["secret"], body=body).json()
+        child = ask("createToken", role="admin")
+        again = redeem(api, ask("createToken", ticket=True)).json()
+        link = ask("linkArchive", box.id)["url"].rpartition("/")[2]
+        passes = [one["secret"] for one in ask("getPasses", box.id)["items"]]
+        assert not child["sign_in"] and not again["sign_in"]
+        assert (child["expires"] == maker["expires"]) == (maker is lent)
+        assert api("removeToken", maker["id"], token=maker["secret"]).status == 204
+        gateway.restart()
+        assert {api("whoami", token=one["secret"]).status for one in (child, again)} == {
+            200 if maker is own else 401}
+        assert {api("whoami", token=secret).status for secret in (link, *passes)} == {401}
+
+
+@pytest.mark.parametrize("role", ["agent", "approver", "monitor"])
+def test_a_token_may_revoke_itself_and_no_other(api, role):
+    one, other = (api("createToken", body={"role": role}).json() for _ in range(2))
+    for target in (other["id"], "absent"):
+        api("removeToken", target, token=one["secret"]).refused(403, "denied", "only itself")
+    assert api("removeToken", one["id"], token=one["secret"]).status == 204
+    assert [api("whoami", token=token["secret"]).status for token in (one, other)] == [401, 200]
