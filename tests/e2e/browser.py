@@ -7,6 +7,7 @@ from selenium import webdriver
 from selenium.common import exceptions
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
 
 from harness import eventually, output
 
@@ -123,6 +124,9 @@ class Browser:
 
     def type(self, *keys):
         self.driver.switch_to.active_element.send_keys(*keys)
+
+    def press(self, key, *others):
+        self.type(getattr(Keys, key), *others)
 
     def element(self, selector):
         return self.until(lambda: self.driver.find_element(By.CSS_SELECTOR, selector), selector)

@@ -4,7 +4,6 @@ import concurrent.futures
 import json
 
 import pytest
-from selenium.webdriver.common.keys import Keys
 
 from harness import output
 
@@ -121,14 +120,14 @@ def test_root_sees_every_tenant_and_a_tenant_only_itself(page, root, member, nei
     assert "globex" not in page.text() and "secret" not in page.text()
 
 
-def test_approvals_arrive_and_are_decided(page, member):
-    box = output(member.cubby("create")).strip()
+def test_approvals_arrive_and_are_decided(page, gateway, member):
+    box, agent = output(member.cubby("create")).strip(), {"CUBBY_TOKEN": gateway.token(member)}
     page.sign_in(member, "--role", "approver")
     page.click("Approvals")
     page.see("Nothing is waiting")
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        good, bad = (pool.submit(member.cubby, "exec", "-e", "WHY=so", box, "touch", name)
-                     for name in ("good one", "bad"))
+        good, bad = (pool.submit(member.cubby, "exec", "-e", "WHY=so", box, "touch", name,
+                                 env=agent) for name in ("good one", "bad"))
         page.see("touch 'good one'", "touch bad", "WHY=so", "Approvals 2")
         page.fill("Reason", "not today", near="touch bad")
         page.click("Deny", near="touch bad")
@@ -187,17 +186,17 @@ def test_templates_credentials_and_tokens_are_added_and_removed(page, gateway, m
 def test_the_keyboard_alone_makes_a_sandbox(page, member):
     def tab_to(name):
         for _ in range(30):
-            page.type(Keys.TAB)
+            page.press("TAB")
             if page.driver.switch_to.active_element.text == name:
-                return page.type(Keys.ENTER)
+                return page.press("ENTER")
         pytest.fail(f"Tab never reached {name}")
 
     page.sign_in(member)
     tab_to("New sandbox")
     page.see("small on host")
-    page.type(Keys.ESCAPE)
+    page.press("ESCAPE")
     page.until(lambda: page.driver.switch_to.active_element.text == "New sandbox")
-    page.type(Keys.ENTER)
+    page.press("ENTER")
     page.see("small on host")
     tab_to("Create")
     page.see("Settings")

@@ -4,7 +4,6 @@ import json
 import zipfile
 
 import pytest
-from selenium.webdriver.common.keys import Keys
 
 from harness import eventually, output
 
@@ -86,7 +85,7 @@ def test_its_life_is_controlled_and_nothing_is_lost_unasked(box, page, member):
     for button in ("Stop", "Reset", "Destroy"):
         page.click(button)
         page.see(f"{button} {box}?", within="dialog")
-        page.type(Keys.ENTER)  # The focus starts on Cancel.
+        page.press("ENTER")  # The focus starts on Cancel.
         page.miss("Cancel")
     assert listed(member, "inspect", box)["state"] == "running"
     page.confirm("Stop")
@@ -116,7 +115,7 @@ def test_the_terminal_is_a_shell_that_follows_its_window_and_ends_with_the_page(
     page.resize(900, 600)
     narrower = "test $(stty -F $(cat name) size | cut -d' ' -f2) -lt $(cat wide)"
     assert eventually(lambda: member.cubby("exec", box, "sh", "-c", narrower).returncode == 0)
-    page.type(Keys.CONTROL, ".")
+    page.press("CONTROL", ".")
     assert not page.script("return document.activeElement.closest('.xterm')")
     page.click("Files")
     page.see("typed", within="table")
