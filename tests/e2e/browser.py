@@ -128,6 +128,11 @@ class Browser:
     def press(self, key, *others):
         self.type(getattr(Keys, key), *others)
 
+    def point_at(self, selector, click=False):
+        actions = webdriver.ActionChains(self.driver, duration=0)
+        actions.move_to_element(self.element(selector)).move_by_offset(9, 0)
+        (actions.click() if click else actions).perform()
+
     def element(self, selector):
         return self.until(lambda: self.driver.find_element(By.CSS_SELECTOR, selector), selector)
 

@@ -125,10 +125,14 @@ def test_approvals_arrive_and_are_decided(page, gateway, member):
     page.sign_in(member, "--role", "approver")
     page.click("Approvals")
     page.see("Nothing is waiting")
+    page.script("""new MutationObserver(() => {
+        window.firstLook ??= document.querySelector("section .primary")?.ariaDisabled;
+    }).observe(document.body, {subtree: true, childList: true})""")
     with concurrent.futures.ThreadPoolExecutor() as pool:
         good, bad = (pool.submit(member.cubby, "exec", "-e", "WHY=so", box, "touch", name,
                                  env=agent) for name in ("good one", "bad"))
         page.see("touch 'good one'", "touch bad", "WHY=so", "Approvals 2")
+        assert page.script("return firstLook") == "true"  # Allow waits, lest a click go astray.
         page.fill("Reason", "not today", near="touch bad")
         page.click("Deny", near="touch bad")
         assert "not today" in bad.result().stderr

@@ -77,6 +77,19 @@ def test_a_preview_runs_no_script(box, page, member):
     assert page.script("return document.documentElement.tagName") != "svg"
 
 
+def test_a_link_in_output_does_not_open(box, page, member):
+    output(member.cubby("exec", "--background", box, "printf",
+                        r"\e]8;;http://localhost:1/\e\\press-here\e]8;;\e\\"))
+    page.click("Commands")
+    page.click("Output", near="printf")
+    page.see("press-here", within="dialog .screen")
+    page.script("window.confirm = window.open = () => void (window.ran = 1)")
+    page.until(lambda: page.point_at(".xterm-rows span") or page.script(
+        "return document.querySelector('.xterm-cursor-pointer')"))
+    page.point_at(".xterm-rows span", click=True)
+    assert_untouched(page)
+
+
 def test_the_policy_stops_markup_that_slips_through(box, page):
     assert "TrustedHTML" in page.script(
         "try { document.body.innerHTML = arguments[0]; } catch (e) { return e.message; }", MARKUP)

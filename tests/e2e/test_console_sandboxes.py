@@ -105,7 +105,8 @@ def test_the_terminal_is_a_shell_that_follows_its_window_and_ends_with_the_page(
         return [command for command in listed(member, "ps", box) if not command["exit"]]
 
     open_terminal(page)
-    page.type("echo é$((6 * 7)) >typed; printf '\\e[38;2;1;2;3mtinted\\e[31mred\\e[0m'; cat typed\n")
+    page.type("echo é$((6 * 7)) >typed; "
+              "printf '\\e[38;2;1;2;3mtinted\\e[31mred\\e[0m'; cat typed\n")
     page.see("tintedredé42", within=".screen")
     assert page.script("""return ["tinted", "red"].map((word) => getComputedStyle(
         [...document.querySelectorAll(".screen span")].find((e) => e.textContent === word)).color)
