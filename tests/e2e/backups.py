@@ -91,7 +91,11 @@ def install_afresh(daemon):
     shut_down(daemon)
     for folder in (STATE, DAEMON_STATE, "/etc/cubby"):
         shutil.rmtree(folder)
-    subprocess.run([harness.LIBEXEC / "setup"], check=True, stdout=subprocess.DEVNULL)
+    # Not with `setup`, which under systemd would start the service.
+    STATE.mkdir(mode=0o700)
+    (STATE / "records").mkdir(mode=0o700)
+    subprocess.run([harness.CUBBY, "policy", "apply", "-"], input=harness.SHIPPED_POLICY, text=True,
+                   check=True, stdout=subprocess.DEVNULL)
 
 
 def replace(root, daemon, *args):
