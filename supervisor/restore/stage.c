@@ -28,7 +28,7 @@
 static int open_archive(const char *file)
 {
 	int fd = streq(file, "-") ? STDIN_FILENO : open(file, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-	struct stat status;
+	struct stat status = { 0 };
 
 	step_must(fd < 0 ? -1 : fstat(fd, &status), "read %s", file);
 	if (S_ISREG(status.st_mode) && (status.st_uid != 0 || (status.st_mode & 022)))
@@ -163,7 +163,7 @@ static int make_staging(void)
 {
 	static const char *const folders[] = { STATE_DIR,   RECORDS_DIR, LASTING_DIR,
 					       VOLUMES_DIR, STORED_DIR,	 DAEMON_DIR };
-	struct statfs host;
+	struct statfs host = { 0 };
 	int staging;
 
 	remove_staging(); /* That of a restore which was killed. */
