@@ -14,7 +14,7 @@ import { Storage } from "./pages/storage";
 import { Templates } from "./pages/templates";
 import { Tokens } from "./pages/tokens";
 import { UsagePage } from "./pages/usage";
-import { link } from "./route";
+import { go, link, route } from "./route";
 import { rights, signOut } from "./session";
 import { useStore } from "./store";
 import { Action } from "./ui/action";
@@ -72,9 +72,15 @@ function TenantChoice() {
   const chosen = useStore(scope);
   const names = useAll<Tenant>("tenants", { tenant: "" }, 5 * LIVE_MS).data?.map((t) => t.tenant);
 
+  /* The sandbox that is open may be another tenant's. */
+  function choose(tenant: string): void {
+    if (route.value.parts[1]) go("sandboxes");
+    scope.set(tenant);
+  }
+
   return (
     <Field label="Tenant">
-      <select value={chosen} onChange={(event) => scope.set(event.currentTarget.value)}>
+      <select value={chosen} onChange={(event) => choose(event.currentTarget.value)}>
         <option value="">All tenants</option>
         <Options of={[...new Set([...(names ?? []), chosen])].filter(Boolean)} />
       </select>

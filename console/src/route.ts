@@ -23,6 +23,7 @@ export function link(path: string, query: Record<string, string> = {}): string {
 
 export function go(path: string, query?: Record<string, string>): void {
   location.hash = link(path, query);
+  route.set(current());
 }
 
 /** Changes a filter, and adds no step to the browser's history. */

@@ -8,13 +8,21 @@ const KEY = "cubby.token";
 const SCOPE_KEY = "cubby.tenant";
 const OTHER_TABS_MS = 150;
 const RETRY_MS = 1000;
+const ERRANDS_MS = 5000;
 
 export type Session =
   { state: "starting" } | { state: "out"; why?: string } | { state: "in"; token: Token };
 
 export const session = new Store<Session>({ state: "starting" });
 
+/** Calls to make before signing out. If the token ends first, they wait for the next. */
+export const errands = new Set<() => Promise<void>>();
+
 const tabs = new BroadcastChannel(KEY);
+
+function runErrands(): Promise<unknown> {
+  return Promise.race([Promise.all([...errands].map((run) => run())), pause(ERRANDS_MS)]);
+}
 
 /** What to offer. The daemon decides what is allowed. */
 export function rights() {
@@ -53,6 +61,7 @@ export async function signIn(given: string): Promise<void> {
   }
   sessionStorage.setItem(KEY, given);
   secret.set(given);
+  if (token.id !== rights().token?.id) void runErrands();
   session.value = { state: "in", token };
   scope.set((rights().root && sessionStorage.getItem(SCOPE_KEY)) || "");
   session.set(session.value);
@@ -68,6 +77,7 @@ function forget(why?: string): void {
 export async function signOut(): Promise<void> {
   const { token } = rights();
 
+  await runErrands();
   if (token?.sign_in) await send("DELETE", path`tokens/${token.id}`, { query: { tenant: "" } });
   tabs.postMessage({ leaving: secret.value });
   forget();

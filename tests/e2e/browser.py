@@ -133,6 +133,10 @@ class Browser:
         actions.move_to_element(self.element(selector)).move_by_offset(9, 0)
         (actions.click() if click else actions).perform()
 
+    def select_word(self, selector):
+        actions = webdriver.ActionChains(self.driver, duration=0)
+        actions.move_to_element(self.element(selector)).double_click().perform()
+
     def element(self, selector):
         return self.until(lambda: self.driver.find_element(By.CSS_SELECTOR, selector), selector)
 

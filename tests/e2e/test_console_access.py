@@ -110,6 +110,8 @@ def test_root_sees_every_tenant_and_a_tenant_only_itself(page, root, member, nei
     page.see("New sandbox for globex", "small on host")
     page.click("Create")
     page.see("default · globex")
+    page.choose("Tenant", "acme")
+    page.see(ours, within="tbody")
     page.click("Sign out")
     page.see("cubby console")
     page.sign_in(member)

@@ -143,6 +143,83 @@ def test_a_shell_outlives_the_daemon_and_can_be_started_again(box, page, gateway
     page.see("$", within=".screen")
 
 
+def test_ctrl_c_copies_a_selection_and_otherwise_interrupts(box, page):
+    open_terminal(page)
+    page.script("""document.addEventListener("copy", (event) => {
+        window.copied = event.clipboardData.getData("text/plain");
+    })""")
+    page.type("clear; sh -c \"echo sel''ected; exec sleep 600\"\n")
+    page.see("selected", within=".screen")
+    page.select_word(".xterm-rows span")
+    page.press("CONTROL", "c")
+    assert page.script("return window.copied") == "selected"
+    page.press("CONTROL", "c")
+    page.see("^C", "$", within=".screen")
+
+
+def test_hidden_terminals_leave_connections_for_the_tab_that_is_shown(box, page, gateway):
+    open_terminal(page)
+    page.type("mkfifo go; echo wai''ting; cat go\n")
+    page.see("waiting", within=".screen")
+    first = page.driver.current_window_handle
+    for _ in range(5):  # With the first, as many as a browser has connections to one host.
+        page.driver.switch_to.new_window("tab")
+        page.driver.get(f"{gateway.url}/console/#/sandboxes/{box}/terminal")
+        page.see("$", within=".screen")
+    page.type("echo mean''while >go; echo se''nt\n")
+    page.see("sent", within=".screen")
+    page.driver.switch_to.window(first)
+    page.see("waiting meanwhile", within=".screen")
+
+
+def test_no_shell_is_left_behind_when_a_sign_in_ends(box, page, member):
+    def shells():
+        return sum(not command["exit"] for command in listed(member, "ps", box))
+
+    open_terminal(page)
+    token, = listed(member, "token", "ls")
+    output(member.cubby("token", "rm", token["id"]))
+    page.see("Your sign-in has expired")
+    page.sign_in(member)
+    assert eventually(lambda: shells() == 0)
+    page.click(box)
+    open_terminal(page)
+    page.click("Sign out")
+    page.see("cubby console")
+    assert eventually(lambda: shells() == 0)
+    assert "expired" not in page.text()
+
+
+def test_a_poll_that_fails_leaves_the_terminal_open(box, page):
+    open_terminal(page)
+    page.type("word=ke''pt\n")
+    page.script("""const real = fetch, end = arguments[0];
+        window.fetch = async (url, options) =>
+          window.reply && url.includes(end) ? reply() : real(url, options);
+        window.reply = () => Response.json({code: "internal", message: "Oops"}, {status: 500})""",
+                f"{box}?")
+    page.see("Oops")
+    page.script("""new MutationObserver(() => window.told ||= !!document.querySelector(".banner"))
+        .observe(document.body, {childList: true});
+        reply = () => new Response("from a proxy", {status: 502})""")
+    page.until(lambda: page.script("return window.told"))
+    page.script("reply = null")
+    page.miss("Oops")
+    page.type("echo $word\n")
+    page.see("kept", within=".screen")
+
+
+def test_what_a_tool_rule_holds_is_explained(limits, page, member):
+    limits("storage: memory", "tools: [{tool: exec, action: ask}, {tool: list_files, action: ask}]")
+    box = output(member.cubby("create")).strip()
+    page.sign_in(member)
+    page.click(box)
+    page.click("Terminal")
+    page.see("needs approval, and so can have no terminal")
+    page.click("Files")
+    page.see("1 call waits for approval")
+
+
 def test_files_go_up_and_come_down(box, page, member):
     def upload(files):
         member.write(files)

@@ -58,7 +58,7 @@ function address(route: string, query: Query = {}): string {
 
 async function failureOf(reply: Response): Promise<Failure> {
   if (reply.headers.get("Content-Type") !== "application/json") {
-    return new Failure("unavailable", `the server answered ${reply.status}; try again`);
+    return new Failure("unreachable", `the server answered ${reply.status}; try again`);
   }
   const { code, message } = (await reply.json()) as { code: string; message: string };
   return new Failure(code, message);
@@ -82,10 +82,11 @@ export async function send(
     throw asFailure(thrown);
   });
 
-  reachable.set(true);
-  if (reply.ok) return reply;
-  const failure = await failureOf(reply);
-  if (failure.code === "unauthenticated" && bearer === secret.value) refusal.set(failure);
+  const failure = reply.ok ? undefined : await failureOf(reply);
+
+  reachable.set(failure?.code !== "unreachable"); // A proxy may answer in Cubby's place.
+  if (!failure) return reply;
+  if (failure.code === "unauthenticated" && bearer && bearer === secret.value) refusal.set(failure);
   throw failure;
 }
 

@@ -1,11 +1,12 @@
 /** Keeping what a page shows up to date. */
 import { useEffect, useState } from "preact/hooks";
 import { Store, useStore } from "../store";
-import { asFailure, type Failure, get, getAll, type Query, scope } from "./client";
+import { asFailure, type Failure, get, getAll, type Query, reachable, scope } from "./client";
 import type { Page } from "./types";
 
 export const LIVE_MS = 2000;
 const RETRY_MS = 1000;
+const HUNG_MS = 8000;
 const PAGE_SIZE = 50;
 
 export interface Result<Data> {
@@ -31,13 +32,13 @@ export function pause(ms: number): Promise<void> {
 }
 
 /** A hidden page gets no frames. */
-function shown(): Promise<unknown> {
+export function shown(): Promise<unknown> {
   return document.hidden ? new Promise(requestAnimationFrame) : Promise.resolve();
 }
 
 /**
  * Loads whenever `key` changes, and then every `everyMs`, if that is given. While Cubby is away,
- * it keeps what it had and tries again.
+ * it keeps what it had and tries again. So does a poll that fails, lest it close a terminal.
  */
 export function useLoad<Data>(
   key: unknown,
@@ -50,6 +51,8 @@ export function useLoad<Data>(
 
   async function keepLoading(signal: AbortSignal): Promise<void> {
     for (let wait = 1; wait && !signal.aborted; await pause(wait).then(shown)) {
+      const hung = everyMs && setTimeout(() => reachable.set(false), HUNG_MS);
+
       try {
         const data = await load(signal);
 
@@ -59,8 +62,13 @@ export function useLoad<Data>(
         const failure = asFailure(thrown);
 
         if (signal.aborted) return;
-        setResult((old) => (failure.passing && old.name === name ? old : { name, failure }));
+        setResult((old) => {
+          if (old.name !== name) return { name, failure };
+          return failure.passing ? old : { name, failure, data: everyMs ? old.data : undefined };
+        });
         wait = failure.passing ? RETRY_MS : everyMs;
+      } finally {
+        clearTimeout(hung);
       }
     }
   }

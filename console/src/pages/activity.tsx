@@ -23,7 +23,7 @@ function subject(record: AuditRecord) {
   const { path, destination, url, credential, snapshot, template, subject } = record;
   const names = [path, destination, url, credential, snapshot, subject].filter(Boolean);
 
-  return <code>{command(record) || visible(names.join(" → ") || template)}</code>;
+  return <code class="clipped">{command(record) || visible(names.join(" → ") || template)}</code>;
 }
 
 function outcome({ operation, outcome, exit_code }: AuditRecord) {
@@ -57,7 +57,7 @@ const VIEWS = {
   blocked: {
     query: { operation: "resolve,connect,send", outcome: "denied" },
     columns: [
-      { title: "Destination", cell: subject },
+      { title: "Destination", kind: "text", cell: subject },
       { title: "Why", kind: "text", cell: ({ reason }) => <Message text={reason} /> },
       { title: "Tries", kind: "number", cell: ({ count }) => count },
     ],

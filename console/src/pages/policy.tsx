@@ -1,7 +1,7 @@
 /** The policy in force, to read. */
 import { useGet, useSlices } from "../api/query";
 import type { Grant, Policy } from "../api/types";
-import { bytes, cores, duration } from "../format";
+import { bytes, cores, count, duration } from "../format";
 import { describeRules } from "../sandbox/network";
 import { rights, seesAll } from "../session";
 import { open, Sheet } from "../ui/dialog";
@@ -49,7 +49,7 @@ function members({ uids, gids }: Grant) {
 
 function quota({ max_sandboxes, max_disk }: Grant): string {
   return (
-    [max_sandboxes && `${max_sandboxes} sandboxes`, max_disk && bytes(max_disk)]
+    [max_sandboxes && count(max_sandboxes, "sandbox", "sandboxes"), max_disk && bytes(max_disk)]
       .filter(Boolean)
       .join(", ") || "none"
   );

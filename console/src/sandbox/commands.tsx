@@ -8,7 +8,7 @@ import { commandLine, duration, visible } from "../format";
 import { rights } from "../session";
 import { Destructive, open, Sheet } from "../ui/dialog";
 import { Badge, Empty, Ending, When } from "../ui/parts";
-import { draw, openScreen } from "../ui/screen";
+import { openScreen, painter } from "../ui/screen";
 import { actionsColumn, Table } from "../ui/table";
 
 function Output({ sandbox, command }: { sandbox: string; command: Command }) {
@@ -22,8 +22,8 @@ function Output({ sandbox, command }: { sandbox: string; command: Command }) {
       cursorInactiveStyle: "none",
     });
 
-    followOutput(sandbox, command.id, (bytes, lost) => draw(screen, bytes, lost), end.signal).catch(
-      (thrown: unknown) => screen.writeln(visible(asFailure(thrown).message)),
+    followOutput(sandbox, command.id, painter(screen), end.signal).catch((thrown: unknown) =>
+      screen.writeln(visible(asFailure(thrown).message)),
     );
     return () => end.abort();
   }, []);

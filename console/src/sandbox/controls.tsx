@@ -44,7 +44,10 @@ function snapshot(sandbox: Sandbox): void {
 
   open(
     <Ask title="Take a snapshot" action="Take snapshot" submit={submit}>
-      <Field label="Name, if you like" hint="The sandbox is frozen while its files are copied.">
+      <Field
+        label="Name, if you like"
+        hint="An older snapshot gives up the name. The sandbox is frozen while its files are copied."
+      >
         <input name="name" />
       </Field>
     </Ask>,

@@ -8,8 +8,9 @@ import { Card, Facts, Loaded } from "../ui/parts";
 
 export function describeRules(rules: NetworkRules | null): Record<string, string | string[]> {
   const described = rules && {
-    Allowed: [...rules.allow, ...rules.allow_cidrs, ...rules.except_cidrs],
+    Allowed: [...rules.allow, ...rules.allow_cidrs],
     Denied: [...rules.deny, ...rules.deny_cidrs],
+    "Except for": rules.except_cidrs,
     "Host's ports": rules.host_ports.map(String),
   };
 

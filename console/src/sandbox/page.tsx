@@ -1,9 +1,10 @@
 /** One sandbox: its controls, and a tab for each thing that can be done with it. */
 import type { FunctionComponent } from "preact";
 import { useRef } from "preact/hooks";
-import { path } from "../api/client";
+import { path, scope } from "../api/client";
 import { LIVE_MS, useGet } from "../api/query";
-import type { Sandbox } from "../api/types";
+import type { Approval, Page, Sandbox } from "../api/types";
+import { count } from "../format";
 import { Trail } from "../pages/activity";
 import { link, route } from "../route";
 import { rights } from "../session";
@@ -56,12 +57,28 @@ function Sections({ sandbox }: { sandbox: Sandbox }) {
   );
 }
 
+/** In another tab, since leaving this one would cancel a call of its own. */
+function Held({ sandbox: { id, tenant } }: { sandbox: Sandbox }) {
+  const { data } = useGet<Page<Approval>>("approvals", { tenant }, LIVE_MS);
+  const held = data?.items.filter(({ sandbox }) => sandbox === id).length;
+
+  return held ? (
+    <>
+      {" · "}
+      <a class="caution" href={link("approvals")} target="_blank">
+        {count(held, "call waits", "calls wait")} for approval
+      </a>
+    </>
+  ) : null;
+}
+
 function Gone({ name }: { name: string }) {
   return (
     <>
       <Heading title={name} />
       <Empty title="There is no such sandbox now">
         It was destroyed, or was a one-shot run. Whatever it did is recorded below.
+        {scope.value && ` Or it is not ${scope.value}'s: choose All tenants.`}
       </Empty>
       <Trail sandbox={name} first="everything" />
     </>
@@ -82,6 +99,7 @@ export function SandboxPage({ name }: { name: string }) {
               <>
                 <Badge word={sandbox.state} /> {sandbox.template || sandbox.spec.name} ·{" "}
                 {sandbox.tenant}
+                {rights().decide && <Held sandbox={sandbox} />}
               </>
             }
           >

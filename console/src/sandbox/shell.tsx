@@ -1,14 +1,15 @@
 /** A shell in the sandbox: a background command with a terminal, so it survives cubbyd. */
 import type { Terminal } from "@xterm/xterm";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { asFailure, path, post, send } from "../api/client";
+import { asFailure, path, post, secret, send } from "../api/client";
 import { followOutput, toBase64 } from "../api/output";
 import { refresh } from "../api/query";
 import type { Command, Sandbox } from "../api/types";
 import { words } from "../format";
+import { errands } from "../session";
 import { tell } from "../ui/action";
 import { Message } from "../ui/parts";
-import { draw, openScreen } from "../ui/screen";
+import { openScreen, painter } from "../ui/screen";
 
 const SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
 const SIGHUP = 1;
@@ -59,14 +60,17 @@ async function converse(
   const query = { tenant };
   const command = await post<Command>(path`sandboxes/${id}/exec`, { body, query });
   const route = path`sandboxes/${id}/commands/${command.id}`;
-  const hangUp = () =>
-    void send("POST", `${route}/kill`, { query, body: { signal: SIGHUP }, keepalive: true }).catch(
-      () => {},
-    );
-
   const running = new AbortController();
 
-  if (signal.aborted) hangUp();
+  async function hangUp(): Promise<void> {
+    const options = { query, body: { signal: SIGHUP }, keepalive: true };
+
+    if (secret.value && errands.delete(hangUp))
+      await send("POST", `${route}/kill`, options).catch(() => {});
+  }
+
+  errands.add(hangUp);
+  if (signal.aborted) return hangUp().then(() => "");
   signal.addEventListener("abort", hangUp, { signal: running.signal });
   signal.addEventListener("abort", () => running.abort());
   addEventListener("pagehide", hangUp, { signal: running.signal });
@@ -74,15 +78,11 @@ async function converse(
   screen.options.disableStdin = false;
   screen.focus();
   refresh();
-  const exit = await followOutput(
-    id,
-    command.id,
-    (bytes, lost) => draw(screen, bytes, lost),
-    signal,
-  );
+  const exit = await followOutput(id, command.id, painter(screen), signal);
 
   if (!exit) return "";
   running.abort();
+  errands.delete(hangUp);
   screen.options.disableStdin = true;
   return exit.reason === "exited"
     ? "The shell has ended."
@@ -121,7 +121,7 @@ export function Shell({ sandbox }: { sandbox: Sandbox }) {
       ) : (
         <p class="quiet">
           The shell ends when you leave this sandbox's page. <kbd>Ctrl</kbd>+<kbd>.</kbd> takes the
-          keyboard out of it.
+          keyboard out of it. <kbd>Ctrl</kbd>+<kbd>C</kbd> copies a selection.
         </p>
       )}
     </>

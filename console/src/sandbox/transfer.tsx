@@ -29,9 +29,9 @@ async function exists({ id }: Sandbox, file: string): Promise<boolean> {
 }
 
 /** Stops at the first that fails, and says how far it came. */
-async function putAll({ id }: Sandbox, folder: string, files: File[]): Promise<void> {
+async function putAll({ id, tenant }: Sandbox, folder: string, files: File[]): Promise<void> {
   for (const [done, body] of files.entries()) {
-    const query = { path: inside(folder, body.name) };
+    const query = { tenant, path: inside(folder, body.name) };
     const headers = { "Content-Type": "application/octet-stream" };
 
     tell(`Uploading ${body.name}, ${done + 1} of ${files.length}…`, "working");

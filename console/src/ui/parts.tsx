@@ -74,12 +74,16 @@ export function Loaded<Data>(props: {
 }) {
   const { data, failure } = props.result;
 
-  if (data !== undefined) return <>{props.children(data)}</>;
-  if (!failure) return <p class="loading">Loading…</p>;
+  if (data === undefined && !failure) return <p class="loading">Loading…</p>;
   return (
-    <Problem failure={failure}>
-      <button onClick={refresh}>Try again</button>
-    </Problem>
+    <>
+      {failure && (
+        <Problem failure={failure}>
+          <button onClick={refresh}>Try again</button>
+        </Problem>
+      )}
+      {data !== undefined && props.children(data)}
+    </>
   );
 }
 
@@ -87,6 +91,7 @@ const TONES: Record<string, string> = {
   running: "good",
   ok: "good",
   exited: "good",
+  allowed: "good",
   paused: "wary",
   stopped: "calm",
   expired: "calm",

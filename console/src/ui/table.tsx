@@ -61,7 +61,7 @@ function Rows<Item>({ label, columns, id, items }: Props<Item> & { items: Item[]
 export function Pager({ pages: { number = 1, back, forward } }: { pages: Pages<unknown> }) {
   if (number === 1 && !forward) return null;
   return (
-    <nav class="pager" aria-label="Pages">
+    <nav class="pager" aria-label="Pages of the list">
       <button aria-disabled={!back} onClick={back}>
         Previous
       </button>

@@ -88,6 +88,10 @@ static int hear(struct api_request *request, struct api_result *result, struct e
 	if (api_next(request, err) < 0)
 		return -1;
 	answer = request->dialogue.answer;
+	if (answer->approval && request->options->terminal)
+		return fail(err, ERR_DENIED,
+			    "this command needs approval, and so can have no terminal; run it "
+			    "without one, or ask the template's owner");
 	if (answer->sandbox)
 		(void)snprintf(result->sandbox, sizeof result->sandbox, "%s", answer->sandbox->id);
 	if (answer->output && answer->output->data.len > 0)
