@@ -29,7 +29,8 @@ bool identity_is_asker(const struct call *decider, const struct identity *asker)
 		return identity_of(decider).uid == asker->uid &&
 		       (asker->uid != 0 || !decider->token);
 	for (const struct token *token = decider->token; token; token = token->maker)
-		if (streq(token->view->id, asker->token))
+		if (streq(token->view->id, asker->token) ||
+		    streq(token->stored->sign_in_id, asker->token))
 			return true;
 	return false;
 }

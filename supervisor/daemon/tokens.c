@@ -163,6 +163,7 @@ struct token *tokens_enlist(struct call *call, const Token *view, const char *se
 	stored.sha256 = sha256;
 	stored.uid = tokens_user(call);
 	stored.maker_sha256 = maker ? (char *)maker->sha256 : "";
+	stored.sign_in_id = call->token && !maker ? call->token->view->id : "";
 	token = enlist(message_copy(&stored.base));
 	if (!token)
 		(void)no_memory(err);

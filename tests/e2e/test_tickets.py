@@ -7,9 +7,10 @@ import time
 import pytest
 
 from api import Api
-from box import Box, code_of
+from box import Box, code_of, shell
 from daemon import Client, Refused, records
 from harness import eventually, output
+from test_approvals import ASK_EXEC, decide, held
 from test_migration import open_database
 from test_tokens import stored_ids
 from wire import messages
@@ -129,6 +130,23 @@ def test_the_tokens_that_a_users_sign_in_makes_outlive_it(api, gateway, limits, 
         assert {api("whoami", token=one["secret"]).status for one in (child, again)} == {
             200 if maker is own else 401}
         assert {api("whoami", token=secret).status for secret in (link, *passes)} == {401}
+
+
+def test_a_sign_in_cannot_approve_its_call_with_a_token_that_it_made(api, gateway, limits, member):
+    limits("storage: memory", f"tools: [{ASK_EXEC}]")
+    box = Box(member)
+    with Client(member) as client:
+        made = client.call(add_token={"role": "ADMIN", "ticket": True}).token
+    own = redeem(api, {"secret": made.secret}).json()["secret"]
+    child = api("createToken", token=own, body={"role": "admin"}).json()["secret"]
+    grandchild = api("createToken", token=child, body={"role": "approver"}).json()["secret"]
+    gateway.restart()
+    with held(box, token=own, exec=shell("true")) as client:
+        for secret in (own, child, grandchild):
+            assert code_of(decide, client.approval.id, token=secret) == "denied"
+    with held(box, token=child, exec=shell("true")) as client:
+        decide(client.approval.id, token=own)
+        client.answers()
 
 
 @pytest.mark.parametrize("role", ["agent", "approver", "monitor"])
