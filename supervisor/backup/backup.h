@@ -49,7 +49,8 @@ int step_open(int dir, const char *path);
 int step_lock(const char *folder);
 /* The names in a folder that do not start with a dot, ending with NULL. `folder` may be -1. */
 char **step_list(int folder);
-/* The child has `keep`, unless that is -1, as CHANNEL_FD, and dies with this process. */
+/* The child has only standard error and `keep`, if any, as CHANNEL_FD. It dies with this process.
+ */
 pid_t step_fork(int keep);
 /* Returns the child's exit status. */
 int step_await(pid_t child);
@@ -81,6 +82,7 @@ struct database_copy {
 	int file, users; /* Both -1 if there is no database. */
 };
 struct database_copy database_copy(const char *spool);
+bool database_user_owns(const struct stat *status);
 bool database_is_in_use(void);
 /* Gives the staged folder to the user cubby, and fits its database to this host and this day. */
 void database_mend(int64_t keep_until_ns);

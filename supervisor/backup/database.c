@@ -6,9 +6,11 @@
 #include <ftw.h>
 #include <grp.h>
 #include <pwd.h>
+#include <signal.h>
 #include <sqlite3.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/prctl.h>
 
 #define BUSY_MS 30000
 #define NS_PER_MS 1000000
@@ -28,6 +30,13 @@ static void find_user(void)
 	daemon_gid = user->pw_gid;
 }
 
+bool database_user_owns(const struct stat *status)
+{
+	if (!daemon_uid)
+		find_user();
+	return status->st_uid == daemon_uid;
+}
+
 static void check(int result)
 {
 	if (result != SQLITE_OK && result != SQLITE_DONE)
@@ -35,14 +44,22 @@ static void check(int result)
 			  "cannot read or copy the daemon's database: %s", sqlite3_errstr(result));
 }
 
+/* It gives up root's terminal and folder too. A change of ids clears the parent's death signal. */
+static void become_daemon(void)
+{
+	find_user();
+	if (setsid() < 0 || chdir("/") < 0 || setgroups(0, NULL) < 0 ||
+	    setresgid(daemon_gid, daemon_gid, daemon_gid) < 0 ||
+	    setresuid(daemon_uid, daemon_uid, daemon_uid) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
+	    prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+		step_must(-1, "become the user " DAEMON_USER);
+}
+
 static sqlite3 *open_as_daemon(const char *path, int mode)
 {
 	sqlite3 *database = NULL;
 
-	find_user();
-	if (setgroups(0, NULL) < 0 || setresgid(daemon_gid, daemon_gid, daemon_gid) < 0 ||
-	    setresuid(daemon_uid, daemon_uid, daemon_uid) < 0)
-		step_must(-1, "become the user " DAEMON_USER);
+	become_daemon();
 	check(sqlite3_open_v2(path, &database, mode, NULL));
 	check(sqlite3_busy_timeout(database, BUSY_MS));
 	return database;

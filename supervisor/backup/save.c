@@ -112,10 +112,12 @@ static void pin_images(struct pins *pins)
 static void take_stock(struct stock *stock)
 {
 	auto_close int lock = step_lock(RECORDS_DIR);
+	auto_free char *source = realpath(POLICY_SOURCE_PATH, NULL); /* It may be a link. */
 
 	if (pin(&stock->files, "etc/policy.compiled", POLICY_PATH) < 0)
 		step_fail(ERR_UNAVAILABLE, "no policy is in force; run `cubby policy apply FILE`");
-	(void)pin(&stock->files, "etc/policy.yaml", POLICY_SOURCE_PATH);
+	if (source)
+		(void)pin(&stock->files, "etc/policy.yaml", source);
 	pin_all(&stock->files, REVISIONS_DIR);
 	pin_images(&stock->files);
 	stock->lasting = list(LASTING_DIR);
@@ -138,7 +140,7 @@ static void add_trails(void)
 	add_pinned(&trails);
 }
 
-/* cubbyd replaces each of these whole. */
+/* cubbyd replaces each of these whole. A restore gives it them, so they must be its own already. */
 static void add_daemon_files(const char *path)
 {
 	auto_close int fd = step_open(AT_FDCWD, path);
@@ -147,6 +149,11 @@ static void add_daemon_files(const char *path)
 	if (fd < 0)
 		return;
 	step_must(fstat(fd, &status), "examine %s", path);
+	if (!S_ISDIR(status.st_mode) && !database_user_owns(&status))
+		step_fail(ERR_INVALID_STATE,
+			  "%s is not the user " DAEMON_USER "'s; `chown` it, or move it away",
+			  path);
+	status.st_mode &= S_IFMT | 0700;
 	if (!S_ISDIR(status.st_mode))
 		return packer_add_file(IN_TOP(path), fd, &status);
 	for (char **name = step_list(fd); *name; name++) {

@@ -138,11 +138,16 @@ int step_spool(const char *folder, char **ret_path)
 pid_t step_fork(int keep)
 {
 	const pid_t child = (pid_t)step_must(fork(), "start a process");
+	int nowhere;
 
 	if (child > 0)
 		return child;
 	step_undo = NULL;
 	step_must(prctl(PR_SET_PDEATHSIG, SIGKILL), "start a process");
+	/* Either may be the archive, which is trusted like root. */
+	nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
+	if (dup2(nowhere, STDIN_FILENO) < 0 || dup2(nowhere, STDOUT_FILENO) < 0)
+		step_must(-1, "start a process");
 	if (keep >= 0)
 		step_must(dup2(keep, CHANNEL_FD), "start a process");
 	step_must(close_range(CHANNEL_FD + (keep >= 0), ~0U, 0), "start a process");

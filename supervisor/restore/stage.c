@@ -215,10 +215,7 @@ static void keep_files(const char *path, int64_t until_ns)
 /* The compiler knows only the fixed paths, so it is shown what is staged there. */
 static _Noreturn void run_compiler(void)
 {
-	const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-
-	if (dup2(nowhere, STDOUT_FILENO) < 0 || unshare(CLONE_NEWNS) < 0 ||
-	    mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
 	    mount("etc", POLICY_DIR, NULL, MS_BIND, NULL) < 0 ||
 	    mount(".", TOP_DIR, NULL, MS_BIND, NULL) < 0)
 		step_must(-1, "compile the policy apart");

@@ -13,10 +13,10 @@ import pytest
 import backups
 import images
 import stepper
-from backups import (POLICY, collect, install_afresh, keep_a_workspace, kill_at, listing, names,
-                     replace, shut_down, whoami)
+from backups import (POLICY, TOP, collect, install_afresh, keep_a_workspace, kill_at, listing,
+                     names, replace, shut_down, whoami)
 from box import Box, code_of, create
-from daemon import Client, records
+from daemon import DAEMON_STATE, Client, records
 from harness import COMPILED_POLICY, STATE, eventually, loop_devices, output, read, refused
 from images import file, folder, hard_link, link, oci
 
@@ -252,6 +252,41 @@ def test_a_full_destination_or_spool_is_a_failure(root, member, mount):
     refused(root.cubby("backup", "--spool", "full", "b"), "disk_full", "--spool", status=1)
     assert [path.read_text() for path in full.iterdir()] == ["the last one"]
     assert not (root.folder / "b").exists()
+
+
+def test_what_reads_the_database_has_nothing_of_roots(root):
+    seen = []
+
+    def look(step):
+        if step.name == "exit_group" and step.role != "cli":
+            seen.append([os.readlink(f"/proc/{step.pid}/{name}") for name in ("fd/1", "cwd")])
+            assert os.getsid(step.pid) == step.pid
+
+    assert stepper.run(root, ["backup", "b"], look).returncode == 0
+    assert seen == [["/dev/null", "/"]]
+
+
+def test_only_the_daemons_own_files_are_taken_for_its(root):
+    (TOP / "canary").write_text("root's")
+    stray = DAEMON_STATE / "stray"
+    for plant in (lambda: os.link(TOP / "canary", stray), lambda: stray.symlink_to(TOP / "canary"),
+                  lambda: os.mkfifo(stray)):
+        plant()
+        result = root.cubby("backup", "b")
+        assert result.returncode == 1 and str(stray) in result.stderr
+        stray.unlink()
+
+
+def test_the_policys_text_may_be_a_link(root):
+    source = COMPILED_POLICY.with_name("policy.yaml")
+    (root.folder / "policy.yaml").write_text(POLICY + "# Edited.\n")
+    source.unlink()
+    source.symlink_to(root.folder / "policy.yaml")
+    try:
+        output(root.cubby("backup", "b"))
+    finally:
+        source.unlink()
+    assert output(root.host("tar", "xOf", "b", "etc/policy.yaml")).endswith("# Edited.\n")
 
 
 def test_bad_usage(root, member):
