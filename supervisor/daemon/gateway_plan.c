@@ -3,6 +3,7 @@
 
 #include "common/fs.h"
 #include "supervisor/daemon/message.h"
+#include "supervisor/daemon/notify.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -79,19 +80,31 @@ static int set_options(int listener)
 	return 0;
 }
 
+static int bind_new(const struct sockaddr *address, socklen_t size)
+{
+	const int64_t deadline = deadline_in(HANDOVER_MS);
+	auto_close int listener =
+		socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (listener < 0 || set_options(listener) < 0)
+		return -1;
+	while (bind(listener, address, size) < 0)
+		if (errno != EADDRINUSE || deadline_left_ms(deadline) == 0 || usleep(5000) < 0)
+			return -1;
+	return take_fd(&listener);
+}
+
 /* Returns the socket, and fills in a port that was 0. */
 static int listen_at(struct authority *where)
 {
 	const in_port_t port = htons((uint16_t)where->port);
-	const int64_t deadline = deadline_in(HANDOVER_MS);
 	const bool four = address_is_ipv4(&where->address);
 	union {
 		struct sockaddr any;
 		struct sockaddr_in four;
 		struct sockaddr_in6 six;
 	} address = { .six = { AF_INET6, port } };
-	auto_close int listener =
-		socket(four ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	auto_close int listener = -1;
 
 	if (four) {
 		address.four.sin_family = AF_INET;
@@ -99,15 +112,13 @@ static int listen_at(struct authority *where)
 	} else {
 		memcpy(&address.six.sin6_addr, where->address.bytes, sizeof where->address.bytes);
 	}
-	if (listener < 0 || set_options(listener) < 0)
-		return -1;
-	while (bind(listener, &address.any, sizeof address) < 0)
-		if (errno != EADDRINUSE || deadline_left_ms(deadline) == 0 || usleep(5000) < 0)
-			return -1;
-	if (listen(listener, SOMAXCONN) < 0 ||
+	if ((listener = notify_take_listener(&address.any, sizeof address)) < 0)
+		listener = bind_new(&address.any, sizeof address);
+	if (listener < 0 || listen(listener, SOMAXCONN) < 0 ||
 	    getsockname(listener, &address.any, &(socklen_t){ sizeof address }) < 0)
 		return -1;
 	where->port = ntohs(address.four.sin_port);
+	notify_keep_listener(listener);
 	return take_fd(&listener);
 }
 

@@ -3,6 +3,7 @@
 #include "supervisor/daemon/calls.h"
 #include "supervisor/daemon/gateway.h"
 #include "supervisor/daemon/log.h"
+#include "supervisor/daemon/notify.h"
 #include "supervisor/daemon/store.h"
 
 #include <stdio.h>
@@ -48,6 +49,14 @@ static void make_plan(void *context)
 		gateway_plan(&(struct gateway_options){ planning->address }, &plan, planning->err);
 }
 
+/* The gateway, which may still be dying, has the listener too, and so may systemd. */
+static void free_port(void)
+{
+	(void)shutdown(plan.listener, SHUT_RDWR);
+	close_owned(&plan.listener);
+	notify_keep_listener(-1);
+}
+
 static int start(const char *address, struct error *err)
 {
 	struct planning planning = { address, err };
@@ -63,16 +72,14 @@ static int start(const char *address, struct error *err)
 	}
 	if (gateway_start(&plan, err) == 0)
 		return 0;
-	close_owned(&plan.listener);
+	free_port();
 	return -1;
 }
 
-/* The gateway, which may still be dying, has the listener too. */
 static void stop(void)
 {
 	gateway_stop();
-	(void)shutdown(plan.listener, SHUT_RDWR);
-	close_owned(&plan.listener);
+	free_port();
 }
 
 void gateway_resume(void)

@@ -242,6 +242,7 @@ int main(int argc, char **argv)
 
 	if (fs_fill_standard_streams() < 0)
 		return EXIT_FAILURE;
+	notify_start();
 	(void)setvbuf(stderr, NULL, _IOLBF, 0);
 	read_options(argc, argv, &options);
 	(void)umask(077);
