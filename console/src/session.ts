@@ -48,6 +48,11 @@ export function seesAll(): boolean {
   return rights().root && !scope.value;
 }
 
+/** Tenants may use the same names, so root's questions say whose is meant. */
+export function named(name: string, tenant: string): string {
+  return seesAll() ? `${name} of ${tenant}` : name;
+}
+
 /** Whose anything new will be. */
 export function actingFor(): string {
   return scope.value || rights().token!.tenant;

@@ -134,8 +134,8 @@ class Browser:
         (actions.click() if click else actions).perform()
 
     def select_word(self, selector):
-        actions = webdriver.ActionChains(self.driver, duration=0)
-        actions.move_to_element(self.element(selector)).double_click().perform()
+        self.until(lambda: webdriver.ActionChains(self.driver, duration=0).double_click(
+            self.element(selector)).perform() or True, selector)
 
     def element(self, selector):
         return self.until(lambda: self.driver.find_element(By.CSS_SELECTOR, selector), selector)

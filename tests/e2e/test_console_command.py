@@ -83,7 +83,8 @@ def test_only_root_itself_switches_and_only_on_loopback(daemon, root, member):
     for address in ("0.0.0.0:7080", "[::]:7080", "cubby.test:7080", "127.0.0.1", "7080"):
         refused(root.cubby("console", "--http", address), "invalid_argument", "loopback", status=1)
     refused(root.cubby("console", "--off", "--role", "agent"), "invalid_argument", status=2)
-    refused(root.cubby("console", "--role", "link"), "invalid_argument", status=2)
+    for role in ("link", "monitor"):
+        refused(root.cubby("console", "--role", role), "invalid_argument", status=2)
     assert not listens()
     assert [outcome for _, outcome, *_ in switches()] == ["denied"] * 4 + ["invalid_argument"] * 5
 

@@ -29,6 +29,9 @@ export class Failure extends Error {
   }
 }
 
+/* Where the API advises a call, such as resume, the console has a button of that name. */
+const ADVISED_CALL = /POST \/v1\/sandboxes\/\{id\}\/(\w+)/;
+
 export const secret = new Store("");
 /** The tenant that root has chosen to act for. Empty for one's own, which for root is all. */
 export const scope = new Store("");
@@ -61,7 +64,7 @@ async function failureOf(reply: Response): Promise<Failure> {
     return new Failure("unreachable", `the server answered ${reply.status}; try again`);
   }
   const { code, message } = (await reply.json()) as { code: string; message: string };
-  return new Failure(code, message);
+  return new Failure(code, message.replace(ADVISED_CALL, "$1"));
 }
 
 export async function send(

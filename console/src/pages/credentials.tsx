@@ -3,7 +3,7 @@ import { refuseIfTaken } from "../api/names";
 import { usePages } from "../api/query";
 import type { Credential } from "../api/types";
 import { visible } from "../format";
-import { actingFor } from "../session";
+import { actingFor, named } from "../session";
 import { tell } from "../ui/action";
 import { Ask, Destructive, open } from "../ui/dialog";
 import { Field } from "../ui/form";
@@ -55,7 +55,11 @@ function actions(credential: Credential) {
 
   return (
     <>
-      <Destructive title={`Remove the credential ${name}?`} action="Remove" submit={remove}>
+      <Destructive
+        title={`Remove the credential ${named(name, tenant)}?`}
+        action="Remove"
+        submit={remove}
+      >
         Its keys will be forgotten.
       </Destructive>
       <button onClick={() => edit(credential)}>Replace keys</button>

@@ -5,6 +5,7 @@ import { usePages } from "../api/query";
 import type { Stored } from "../api/types";
 import { bytes, visible } from "../format";
 import { link, route } from "../route";
+import { named } from "../session";
 import { Action } from "../ui/action";
 import { Destructive } from "../ui/dialog";
 import { Empty, Heading, SandboxLink, Tabs, When } from "../ui/parts";
@@ -19,7 +20,7 @@ function Actions({ folder, item: { id, name, tenant } }: { folder: string; item:
   return (
     <>
       <Destructive
-        title={`Remove ${name || id}?`}
+        title={`Remove ${named(name || id, tenant)}?`}
         action="Remove"
         submit={() => send("DELETE", own, { query: { tenant } })}
       >
@@ -44,8 +45,8 @@ function name({ id, name }: Stored) {
 }
 
 export function Storage() {
-  const named = route.value.query.has("workspaces");
-  const folder = named ? "workspaces" : "snapshots";
+  const workspaces = route.value.query.has("workspaces");
+  const folder = workspaces ? "workspaces" : "snapshots";
   const pages = usePages<Stored>(folder);
 
   return (
@@ -57,8 +58,8 @@ export function Storage() {
       <Tabs
         label="Kind"
         tabs={[
-          ["Snapshots", link("snapshots"), !named],
-          ["Named workspaces", link("snapshots", { workspaces: "1" }), named],
+          ["Snapshots", link("snapshots"), !workspaces],
+          ["Named workspaces", link("snapshots", { workspaces: "1" }), workspaces],
         ]}
       />
       <Table
@@ -70,15 +71,19 @@ export function Storage() {
           tenantColumn(),
           { title: "Template", cell: ({ template }) => template },
           {
-            title: named ? "In use by" : "Taken from",
-            cell: (item) => <SandboxLink id={named ? item.used_by : item.sandbox} />,
+            title: workspaces ? "In use by" : "Taken from",
+            cell: (item) => <SandboxLink id={workspaces ? item.used_by : item.sandbox} />,
           },
-          { title: "Size", kind: "number", cell: ({ size }) => bytes(size) },
+          {
+            title: workspaces ? "Capacity" : "Size",
+            kind: "number",
+            cell: ({ size }) => bytes(size),
+          },
           { title: "Created", cell: ({ created }) => <When time={created} /> },
           actionsColumn((item: Stored) => <Actions folder={folder} item={item} />),
         ]}
         empty={
-          named ? (
+          workspaces ? (
             <Empty title="No named workspaces">
               One is made when it is first used, as by <code>cubby run --workspace NAME</code>.
             </Empty>

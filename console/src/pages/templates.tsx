@@ -3,7 +3,7 @@ import { refuseIfTaken } from "../api/names";
 import { useGet, usePages } from "../api/query";
 import type { Policy, Template, TemplateSummary } from "../api/types";
 import { fieldsOf, visible } from "../format";
-import { rights, seesAll } from "../session";
+import { named, rights, seesAll } from "../session";
 import { tell } from "../ui/action";
 import { Ask, Destructive, open, Sheet } from "../ui/dialog";
 import { Field, Options, readVariables } from "../ui/form";
@@ -104,7 +104,11 @@ function actions({ template, tenant }: TemplateSummary) {
   return (
     <>
       {rights().manage && tenant && (
-        <Destructive title={`Remove the template ${name}?`} action="Remove" submit={remove}>
+        <Destructive
+          title={`Remove the template ${named(name, tenant)}?`}
+          action="Remove"
+          submit={remove}
+        >
           Sandboxes that were made from it keep their settings.
         </Destructive>
       )}

@@ -7,7 +7,7 @@ import { link } from "../route";
 import { rights } from "../session";
 import { Chart } from "../ui/chart";
 import { Destructive } from "../ui/dialog";
-import { Card, Facts, Loaded, When } from "../ui/parts";
+import { Card, Empty, Facts, Loaded, When } from "../ui/parts";
 import { isLive } from "./controls";
 
 const KIB = 1024;
@@ -124,7 +124,9 @@ function Settings({ sandbox }: { sandbox: Sandbox }) {
           Environment: `${environment.name}, as ${environment.user} in ${environment.workdir}`,
           Created: <When time={sandbox.created} />,
           Pauses: pauses && <When time={pauses} />,
-          [isLive(sandbox) ? "Expires" : "Ended"]: <When time={sandbox.expires} />,
+          [isLive(sandbox) ? "Expires" : "Ended"]: sandbox.state !== "lost" && (
+            <When time={sandbox.expires} />
+          ),
           Removed: kept_until && <When time={kept_until} />,
           "Forked from": sandbox.snapshot,
           Variables: sandbox.variables,
@@ -141,6 +143,11 @@ function Settings({ sandbox }: { sandbox: Sandbox }) {
 export function Overview({ sandbox }: { sandbox: Sandbox }) {
   return (
     <>
+      {sandbox.state === "lost" && (
+        <Empty title="This sandbox was lost, with its files">
+          A reboot does that to one whose files are in memory. Activity says when it happened.
+        </Empty>
+      )}
       {isLive(sandbox) && <History sandbox={sandbox} />}
       <div class="charts">
         <Settings sandbox={sandbox} />

@@ -30,6 +30,11 @@ int visit_tell_failure(const struct visit *visit, struct error *err)
 		*err = visit->refusal;
 		return -1;
 	}
+	if (visit->way == WAY_OWN && err->code == ERR_UNAVAILABLE &&
+	    streq(exchange_header(visit->exchange, "Sec-Fetch-Dest") ?: "", "iframe"))
+		return exchange_reply(visit->exchange, exchange_status_of(err->code),
+				      "text/plain; charset=utf-8", err->message,
+				      strlen(err->message));
 	if (visit->way == WAY_OWN)
 		return -1;
 	if (err->code == ERR_NOT_FOUND || err->code == ERR_INVALID_STATE)
