@@ -177,6 +177,11 @@ static void add_member(const char *above, int folder, const char *name)
 
 	if (asprintf(&path, "%s/%s", above, name) < 0)
 		arena_exhausted();
+	/* libarchive could not restore it. */
+	if (strlen(path) >= PATH_MAX)
+		step_fail(ERR_INVALID_STATE,
+			  "an image has a path too long to save, " QUOTED "; remove that image",
+			  path);
 	step_must(fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW), "read %s", path);
 	if (S_ISDIR(status.st_mode) || S_ISREG(status.st_mode))
 		fd = (int)step_must(step_open(folder, name), "read %s", path);

@@ -289,6 +289,20 @@ def test_the_policys_text_may_be_a_link(root):
     assert output(root.host("tar", "xOf", "b", "etc/policy.yaml")).endswith("# Edited.\n")
 
 
+def test_a_path_that_could_not_be_restored_fails_the_backup(root, cubbyd):
+    def add(name, length):
+        path = ("x" * 200 + "/") * 20
+        path += "y" * (length - len(path) - 1)
+        tree = {path + "d": folder(uid=8), path + "f": "f", path + "g": hard_link(path + "f")}
+        images.add(root, name, oci([tree], compress=bytes))
+
+    add("layered", 4055)
+    output(root.cubby("backup", "b"))
+    replace(root, cubbyd, "b")
+    add("longer", 4056)
+    refused(root.cubby("backup", "b"), "invalid_state", "too long", status=1)
+
+
 def test_bad_usage(root, member):
     for command in ("backup", "restore"):
         refused(member.cubby(command, "b"), "denied", "sudo", status=1)
