@@ -12,7 +12,7 @@ from daemon import CUBBYD
 from gateway import PORT, Gateway
 from harness import PATIENCE, eventually, output
 
-NOTIFY_SOCKET = "/run/notify-test"
+NOTIFY_SOCKET = "/run/kept-listener-test"
 
 
 class Service(Gateway):
