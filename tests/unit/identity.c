@@ -15,7 +15,7 @@
 #define USER(uid) (&(struct call){ .client = &(struct client){ .caller = { uid } } })
 #define BEARER(token_) (&(struct call){ .client = &(struct client){ 0 }, .token = (token_) })
 #define TOKEN(id_, role_, uid_, maker_)                                                  \
-	(&(struct token){ .stored = &(StoredToken){ .uid = (uid_) },                     \
+	(&(struct token){ .stored = &(StoredToken){ .uid = (uid_), .sign_in_id = "" },   \
 			  .view = &(Token){ .id = (id_), .role = TOKEN__ROLE__##role_ }, \
 			  .maker = (maker_) })
 

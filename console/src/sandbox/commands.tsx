@@ -70,7 +70,11 @@ export function Commands({ sandbox: { id } }: { sandbox: Sandbox }) {
         {
           title: "Command",
           kind: "text",
-          cell: ({ argv }) => <code class="clipped">{commandLine(argv)}</code>,
+          cell: ({ argv }) => (
+            <code class="clipped" tabIndex={0}>
+              {commandLine(argv)}
+            </code>
+          ),
         },
         { title: "Agent", cell: ({ agent, app }) => (app ? "the app" : visible(agent)) },
         { title: "Started", cell: ({ started }) => <When time={started} /> },
