@@ -111,7 +111,7 @@ static void pin_images(struct pins *pins)
 
 static void take_stock(struct stock *stock)
 {
-	auto_close int lock = step_lock(RECORDS_DIR);
+	__attribute__((unused)) auto_close int lock = step_lock(RECORDS_DIR);
 	auto_free char *source = realpath(POLICY_SOURCE_PATH, NULL); /* It may be a link. */
 
 	if (pin(&stock->files, "etc/policy.compiled", POLICY_PATH) < 0)

@@ -41,8 +41,8 @@ def test_the_document_is_valid_and_has_every_operation(api):
     oneof = re.search(r"oneof operation \{(.*?)\n  \}", (TOP / "proto/api.proto").read_text(), re.S)
     operations = set(re.findall(r"^ +\w+ (\w+) = \d+;", oneof[1], re.M))
     served = {route.get("x-cubby-operation") for _, _, route in api.routes.values()}
-    # A chunk is part of a call, a port's own origin connects, and HTTP cannot switch itself.
-    assert operations - served == {"chunk", "connect", "gateway"}
+    # A chunk is part of a call, a port's own origin connects, and two are for root on the host.
+    assert operations - served == {"chunk", "connect", "gateway", "quiesce"}
     manual = (TOP / "docs/http.md").read_text()
     for path in api.document["paths"]:
         assert path.replace("/v1/sandboxes/{id}/", "…/") in manual

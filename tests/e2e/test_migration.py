@@ -7,12 +7,20 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from box import Box, code_of
 from daemon import CUBBYD, DAEMON_STATE, Client, records
 from harness import PATIENCE, output
 from wire import messages
 
 DATABASE = DAEMON_STATE / "cubby.db"
+
+# What takes a database from each format back to the one before.
+UNDO = {5: "DROP TRIGGER usage_added; DROP TRIGGER usage_raised; DROP TABLE usage_totals;"
+           "DROP TABLE audit_blocks; CREATE INDEX audit_by_tenant ON audit (tenant);",
+        4: "DROP TABLE settings;",
+        3: "DROP TABLE snapshot_names;"}
 
 
 def open_database(path=DATABASE):
@@ -60,6 +68,26 @@ def test_format_1_is_migrated_and_a_newer_one_refused(limits, daemon, member, sc
     with open_database() as database:
         database.execute(f"PRAGMA user_version = {current}")
     assert newer.returncode == 1 and "a newer Cubby wrote" in newer.stderr
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_format_is_migrated(limits, daemon, member, version):
+    limits("storage: memory")
+    box, secret = Box(member), output(member.cubby("token", "create")).strip()
+    box.call(snapshot={"name": "old"})
+    before = records(member)
+    daemon.kill(signal.SIGTERM)
+    with open_database() as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (max(UNDO),)
+        for undone in range(max(UNDO), version, -1):
+            database.executescript(f"{UNDO[undone]} PRAGMA user_version = {undone - 1}")
+    daemon.start()
+    assert records(member)[:len(before)] == before
+    box.call(snapshot={"name": "new"})
+    with Client() as client:
+        client.send(token=secret, list_stored={})
+        names = {stored.name for answer in client.answers() for stored in answer.storage}
+    assert names == {"old" if version >= 3 else "", "new"}
 
 
 def test_fields_that_an_earlier_release_stored_unchecked_are_not_used(limits, daemon, member):

@@ -1,14 +1,12 @@
 """Snapshots' names, through the command line and the socket."""
 
-import contextlib
 import json
 import signal
-import sqlite3
 
 import pytest
 
 from box import Box, code_of, create
-from daemon import DAEMON_STATE, Client
+from daemon import Client
 from harness import output, refused
 
 
@@ -77,12 +75,3 @@ def test_removal_with_no_daemon(box, daemon, member):
     daemon.start()
     assert code_of(Box, member, snapshot="deps") == "not_found"
     assert {take(box, "deps"): "deps"} == names(member)
-
-
-def test_format_2_is_migrated(box, daemon, member):
-    old = box.call(snapshot={}).storage[0].id
-    daemon.kill(signal.SIGTERM)
-    with contextlib.closing(sqlite3.connect(DAEMON_STATE / "cubby.db")) as database:
-        database.executescript("DROP TABLE snapshot_names; PRAGMA user_version = 2")
-    daemon.start()
-    assert {old: "", take(box, "new"): "new"} == names(member)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from box import STATES, Box, code_of, create, kill
+from box import STATES, Box, code_of, create, is_alive, kill
 from daemon import Client, records
 from harness import STATE, children, eventually, output, processes
 
@@ -100,7 +100,9 @@ def test_a_replaced_host_folder_makes_it_stale(pool, member, root):
 
 def test_one_that_has_died_is_replaced(pool, member):
     warm = pool()
-    kill(*(Box(existing=id).init() for id in warm))
+    inits = [Box(existing=id).init() for id in warm]
+    kill(*inits)
+    assert eventually(lambda: not any(map(is_alive, inits)))
     assert Box(member).sh("echo ok") == "ok\n" and ready(but=warm)
 
 
