@@ -21,8 +21,8 @@ from gateway import Gateway  # noqa: E402
 from running import running  # noqa: E402
 
 # These need the packages of the group `host`, which the guest lacks.
-HOST_ONLY = ["test_completions.py", "test_manual.py"]
-collect_ignore = HOST_ONLY if os.environ.get("CUBBY_GUEST") else []
+HOST_ONLY = ["test_completions.py", "test_manual.py", "test_browser_*.py"]
+collect_ignore_glob = HOST_ONLY if os.environ.get("CUBBY_GUEST") else []
 
 
 def pytest_configure(config):
@@ -31,17 +31,11 @@ def pytest_configure(config):
         raise pytest.UsageError("run the tests with `sudo make test-e2e`")
     config.addinivalue_line("markers", "guest: changes the whole machine; for `make test-v2` alone")
     config.addinivalue_line("markers", "alone: cannot bear other rigs, which share its host ids")
-    config.addinivalue_line("markers", "browser: needs Chromium, which the guest lacks")
     os.umask(0o022)
     # A background job starts with these ignored, and `cubby run` would then not pass them on.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
-
-
-def pytest_itemcollected(item):
-    if "chromium" in item.fixturenames:
-        item.add_marker("browser")
 
 
 @pytest.fixture(scope="session", autouse=True)

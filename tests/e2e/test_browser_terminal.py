@@ -3,7 +3,7 @@
 import pytest
 
 from harness import eventually, output
-from test_console_sandboxes import listed
+from test_browser_sandboxes import listed
 
 
 @pytest.fixture
