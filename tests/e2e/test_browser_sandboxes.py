@@ -157,7 +157,7 @@ def test_files_go_up_and_come_down(box, page, member):
     assert zipfile.ZipFile(page.downloaded("*.zip")).read("large") == bytes(3 * 2**20)
 
 
-def test_runs_output_and_blocked_destinations_are_shown(box, page, member, world):
+def test_runs_output_and_blocked_destinations_are_shown(box, page, member):
     member.cubby("exec", box, "curl", "-s", "bad.example")
     member.sh("exit 7")
     output(member.cubby("exec", "--background", box, "bash", "-c", "echo wor''king; sleep 600"))
