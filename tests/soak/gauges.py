@@ -1,0 +1,74 @@
+"""What the rig holds while it is at rest, and how far each figure may be from its baseline."""
+
+import glob
+import os
+from pathlib import Path
+
+import harness
+from daemon import DAEMON_STATE
+from harness import CGROUP_V2, STATE, read, same_file, status
+
+# The rest must be exact. An allocator keeps some of what was freed, the audit trail and the
+# database's log are cut back in steps, and the kernel frees a removed cgroup when it likes.
+SLACK = {"cubbyd memory, KiB": 4096, "gateway memory, KiB": 4096, "database, KiB": 4096,
+         "audit logs, KiB": 4096, "dying cgroups": 200}
+
+
+def rig_processes():
+    """All below the rig's cgroup, zombies apart, and so whoever their parents now are."""
+    own = "" if CGROUP_V2 else "pids" + next(
+        line.split(":")[2] for line in read("/proc/self/cgroup").splitlines() if ":pids:" in line)
+    return {pid for path in glob.glob(f"/sys/fs/cgroup/{own}/**/cgroup.procs", recursive=True)
+            for pid in read(path).split()}
+
+
+def dying_cgroups():
+    """Cgroup v1 counts them only for the whole machine, so there other rigs' are included."""
+    if CGROUP_V2:
+        return int(read("/sys/fs/cgroup/cgroup.stat").split("nr_dying_descendants")[1].split()[0])
+    known = next(int(line.split()[2]) for line in read("/proc/cgroups").splitlines()
+                 if line.startswith("memory"))
+    return known - sum(1 for _ in os.walk("/sys/fs/cgroup/memory"))
+
+
+def files(folder):
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
+def kibibytes(paths):
+    return sum(path.lstat().st_blocks for path in paths) // 2
+
+
+def of_program(name, pid):
+    fields = status(pid)
+    return {f"{name} memory, KiB": sum(int(fields[key].split()[0])
+                                       for key in ("RssAnon", "RssShmem", "VmSwap")),
+            f"{name} descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+            f"{name} zombies": sum(status(child).get("State", "").startswith("Z")
+                                   for task in os.listdir(f"/proc/{pid}/task") for child
+                                   in read(f"/proc/{pid}/task/{task}/children").split())}
+
+
+def gateway_process():
+    found, = [pid for pid in rig_processes()
+              if same_file(f"/proc/{pid}/exe", harness.LIBEXEC / "cubby-gateway")]
+    return found
+
+
+def measure(cubbyd, gateway):
+    logs, database = files(STATE / "audit"), list(DAEMON_STATE.glob("cubby.db*"))
+    state = set(files(STATE.parent) + files("/run/cubby")) - {*logs, *database}
+    return {**of_program("cubbyd", cubbyd), **of_program("gateway", gateway),
+            "processes": len(rig_processes()),
+            "cgroups": len(harness.cgroups()),
+            "dying cgroups": dying_cgroups(),
+            "loop devices": len(harness.loop_devices()),
+            "mounts": len(read("/proc/self/mountinfo").splitlines()),
+            "state files": len(state),
+            "state, KiB": kibibytes(state),
+            "database, KiB": kibibytes(database),
+            "audit logs, KiB": kibibytes(logs)}
+
+
+def grown(baseline, now):
+    return [name for name in baseline if now[name] > baseline[name] + SLACK.get(name, 0)]
