@@ -8,10 +8,13 @@ import harness
 from daemon import DAEMON_STATE
 from harness import CGROUP_V2, STATE, read, same_file, status
 
-# The rest must be exact. An allocator keeps some of what was freed, the audit trail and the
-# database's log are cut back in steps, and the kernel frees a removed cgroup when it likes.
-SLACK = {"cubbyd memory, KiB": 4096, "gateway memory, KiB": 4096, "database, KiB": 4096,
-         "audit logs, KiB": 4096, "dying cgroups": 200}
+# The rest may not grow at all. An allocator keeps some of what was freed, the audit trail is cut
+# back in steps, and the kernel frees a removed cgroup when it likes. The database's log is written
+# over and stays as long as it ever was. The gateway keeps as many connections to cubbyd as it ever
+# needed at once, which depends on the clients.
+SLACK = {"cubbyd memory, KiB": 4096, "gateway memory, KiB": 4096, "database, KiB": 1024,
+         "database's log, KiB": 65536, "audit logs, KiB": 4096, "dying cgroups": 200}
+POOL = "gateway's sockets"
 
 
 def rig_processes():
@@ -39,11 +42,11 @@ def kibibytes(paths):
     return sum(path.lstat().st_blocks for path in paths) // 2
 
 
-def of_program(name, pid):
+def of_program(name, pid, pooled):
     fields = status(pid)
     return {f"{name} memory, KiB": sum(int(fields[key].split()[0])
                                        for key in ("RssAnon", "RssShmem", "VmSwap")),
-            f"{name} descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+            f"{name} descriptors, less the pool": len(os.listdir(f"/proc/{pid}/fd")) - pooled,
             f"{name} zombies": sum(status(child).get("State", "").startswith("Z")
                                    for task in os.listdir(f"/proc/{pid}/task") for child
                                    in read(f"/proc/{pid}/task/{task}/children").split())}
@@ -58,7 +61,9 @@ def gateway_process():
 def measure(cubbyd, gateway):
     logs, database = files(STATE / "audit"), list(DAEMON_STATE.glob("cubby.db*"))
     state = set(files(STATE.parent) + files("/run/cubby")) - {*logs, *database}
-    return {**of_program("cubbyd", cubbyd), **of_program("gateway", gateway),
+    pooled = sum(os.readlink(fd).startswith("socket:") for fd in glob.glob(f"/proc/{gateway}/fd/*"))
+    return {**of_program("cubbyd", cubbyd, pooled), **of_program("gateway", gateway, pooled),
+            POOL: pooled,
             "processes": len(rig_processes()),
             "cgroups": len(harness.cgroups()),
             "dying cgroups": dying_cgroups(),
@@ -66,7 +71,8 @@ def measure(cubbyd, gateway):
             "mounts": len(read("/proc/self/mountinfo").splitlines()),
             "state files": len(state),
             "state, KiB": kibibytes(state),
-            "database, KiB": kibibytes(database),
+            "database, KiB": kibibytes([DAEMON_STATE / "cubby.db"]),
+            "database's log, KiB": kibibytes(DAEMON_STATE.glob("cubby.db-*")),
             "audit logs, KiB": kibibytes(logs)}
 
 

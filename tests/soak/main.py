@@ -24,6 +24,7 @@ SCRATCH = Path(os.environ["SCRATCH"])
 TENANTS = 3
 ROUNDS = 10
 MOST_FAILURES = 100
+SPARE_SECONDS = 10  # For how long cubbyd keeps what an idle sandbox may need again.
 
 
 def new_caller(name):
@@ -90,6 +91,8 @@ class Soak:
 
     def at_rest(self, baseline=None):
         """Keepers clear up after their clients have gone, so wait for the figures to stand."""
+        if not baseline:
+            time.sleep(SPARE_SECONDS + 1)
         deadline, before = time.monotonic() + harness.PATIENCE / 2, None
         while True:
             with contextlib.suppress(FileNotFoundError):
@@ -100,7 +103,7 @@ class Soak:
                 before = exact
             if time.monotonic() > deadline:
                 return gauges.measure(*self.pids)
-            time.sleep(0.5 if baseline else 2)
+            time.sleep(1)
 
     def run(self):
         total = self.options.lifecycles
@@ -141,6 +144,7 @@ def main():
     options = parser.parse_args()
     if min(options.lifecycles, options.clients) < 1:
         parser.error("LIFECYCLES and CLIENTS must be at least 1")
+    gauges.SLACK[gauges.POOL] = 2 * options.clients
     os.umask(0o022)
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
     subprocess.run([harness.CUBBY, "policy", "apply", Path(__file__).with_name("policy.yaml")],
