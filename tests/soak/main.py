@@ -66,8 +66,7 @@ class Soak:
     def be_noisy(self, over, greed):
         while not over.is_set() and len(self.failures) < MOST_FAILURES:
             with self.attempt(f"the neighbour that takes {greed}"):
-                neighbours.misbehave(self.noisy, greed)
-                self.count(f"neighbours out of {greed}")
+                self.count(f"neighbours out of {greed} ({neighbours.misbehave(self.noisy, greed)})")
 
     def be_quiet(self, over):
         while not over.wait(0.05) and len(self.failures) < MOST_FAILURES:

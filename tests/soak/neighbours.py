@@ -32,12 +32,15 @@ GREEDS = {
 
 
 def misbehave(client, greed):
+    """Returns how it was stopped."""
     most, take, endings = GREEDS[greed]
     box = client.create("noisy", uuid.uuid4().hex)
     try:
         script = SCRIPT.format(most=most, take=take)
         reason, _, printed = result = client.exec(box, ["python3", "-Sc", script])
-        assert (printed.strip() if reason == "exited" else reason) in endings, result
+        ending = printed.strip() if reason == "exited" else reason
+        assert ending in endings, result
+        return ending
     finally:
         client.destroy(box)
 
