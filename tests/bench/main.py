@@ -7,6 +7,7 @@ import sys
 import backup
 import density
 import e2b
+import fuzzing
 import gateway
 import lists
 import live
@@ -23,7 +24,7 @@ PARTS = {"start": start.run, "network": network.run, "transfer": transfer.run,
          "build": transfer.run_build, "live": live.run, "gateway": gateway.run,
          "e2b": e2b.run, "images": storage.run_images, "snapshots": storage.run_snapshots,
          "remote": remote.run, "lists": lists.run, "policy": policy_size.run,
-         "density": density.run,
+         "density": density.run, "fuzzing": fuzzing.run,
          "backup": backup.run}
 
 

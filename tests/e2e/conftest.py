@@ -21,7 +21,7 @@ from gateway import Gateway  # noqa: E402
 from running import running  # noqa: E402
 
 # These need the packages of the group `host`, which the guest lacks.
-HOST_ONLY = ["test_completions.py", "test_manual.py", "test_browser_*.py"]
+HOST_ONLY = ["test_completions.py", "test_fuzzing.py", "test_manual.py", "test_browser_*.py"]
 collect_ignore_glob = HOST_ONLY if os.environ.get("CUBBY_GUEST") else []
 
 
