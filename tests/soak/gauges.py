@@ -11,9 +11,11 @@ from harness import CGROUP_V2, STATE, read, same_file, status
 # The rest may not grow at all. An allocator keeps some of what was freed, the audit trail is cut
 # back in steps, and the kernel frees a removed cgroup when it likes. The database's log is written
 # over and stays as long as it ever was. The gateway keeps as many connections to cubbyd as it ever
-# needed at once, which depends on the clients.
+# needed at once, which depends on the clients. The launcher starts a tenant's audit log again at
+# 32 MiB, and keeps one older one.
 SLACK = {"cubbyd memory, KiB": 4096, "gateway memory, KiB": 4096, "database, KiB": 1024,
-         "database's log, KiB": 65536, "audit logs, KiB": 4096, "dying cgroups": 200}
+         "database's log, KiB": 65536, "longest audit log, KiB": 32768,
+         "dying cgroups": 200}
 POOL = "gateway's sockets"
 
 
@@ -73,7 +75,7 @@ def measure(cubbyd, gateway):
             "state, KiB": kibibytes(state),
             "database, KiB": kibibytes([DAEMON_STATE / "cubby.db"]),
             "database's log, KiB": kibibytes(DAEMON_STATE.glob("cubby.db-*")),
-            "audit logs, KiB": kibibytes(logs)}
+            "longest audit log, KiB": max(kibibytes([log]) for log in logs)}
 
 
 def grown(baseline, now):
