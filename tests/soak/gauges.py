@@ -8,12 +8,13 @@ import harness
 from daemon import DAEMON_STATE
 from harness import CGROUP_V2, STATE, read, same_file, status
 
-# The rest may not grow at all. An allocator keeps some of what was freed, the audit trail is cut
-# back in steps, and the kernel frees a removed cgroup when it likes. The database's log is written
-# over and stays as long as it ever was. The gateway keeps as many connections to cubbyd as it ever
-# needed at once, which depends on the clients. The launcher starts a tenant's audit log again at
-# 32 MiB, and keeps one older one.
-SLACK = {"cubbyd memory, KiB": 4096, "gateway memory, KiB": 4096, "database, KiB": 1024,
+# The rest may not grow at all.
+# - Each of malloc's arenas keeps some of what was freed: in cubbyd, about 2 MiB.
+# - The audit trail is cut back in steps. The database's log stays as long as it ever was.
+# - The launcher starts a tenant's audit log again at 32 MiB, and keeps one older one.
+# - The kernel frees a removed cgroup when it likes.
+# - The gateway keeps as many connections to cubbyd as its clients ever needed at once.
+SLACK = {"cubbyd memory, KiB": 8192, "gateway memory, KiB": 4096, "database, KiB": 1024,
          "database's log, KiB": 65536, "longest audit log, KiB": 32768,
          "dying cgroups": 200}
 POOL = "gateway's sockets"
