@@ -19,6 +19,7 @@ STATE = Path("/var/lib/cubby/launcher")
 SHIPPED_POLICY = (TOP / "policy/default.yaml").read_text()
 CGROUP_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
 CLONE_FS = 0x200
+PF_EXITING = 4
 
 # How long anything may take before a test calls it hung. An emulated guest is slow.
 PATIENCE = 600 if os.environ.get("CUBBY_GUEST") else 60
@@ -131,10 +132,24 @@ def same_file(one, other):
         return False
 
 
+def is_letting_go(pid):
+    """An ending process loses its program before it loses its locks, sockets and mounts."""
+    name, _, rest = read(f"/proc/{pid}/stat").rpartition(") ")
+    return "(cubby" in name and rest[0] in "RD" and int(rest.split()[6]) & PF_EXITING
+
+
 def processes(program):
-    """The live processes of one of this installation's programs, such as "cubby-init"."""
-    return [int(pid) for pid in os.listdir("/proc")
-            if pid.isdigit() and same_file(f"/proc/{pid}/exe", LIBEXEC / program)]
+    """
+    The live processes of one of this installation's programs, such as "cubby-init". If there is
+    none, those that were ending have let go of what they held.
+    """
+    pids = [int(pid) for pid in os.listdir("/proc") if pid.isdigit()]
+    found = [pid for pid in pids if same_file(f"/proc/{pid}/exe", LIBEXEC / program)]
+    deadline = time.monotonic() + MOMENT  # They may be another rig's.
+    for pid in [] if found else pids:
+        while is_letting_go(pid) and time.monotonic() < deadline:
+            time.sleep(0.001)
+    return found
 
 
 def children(pid):

@@ -65,18 +65,21 @@ def role_of(pid):
 
 def serve(listener, cli, at_step):
     """The listener hangs up before the last process has closed its files and let go of locks."""
-    with contextlib.ExitStack() as ends:
-        return answer_all(listener, cli, at_step, ends)
+    pidfds = []
+    try:
+        result = answer_all(listener, cli, at_step, pidfds)
+        ended = select.poll()
+        for pidfd in pidfds:
+            ended.register(pidfd, select.POLLIN)
+            assert ended.poll(PATIENCE * 1000)
+            ended.unregister(pidfd)
+        return result
+    finally:
+        for pidfd in pidfds:
+            os.close(pidfd)
 
 
-def await_end(pidfd):
-    ended = select.poll()
-    ended.register(pidfd, select.POLLIN)
-    with os.fdopen(pidfd, "rb", 0):
-        assert ended.poll(PATIENCE * 1000)
-
-
-def answer_all(listener, cli, at_step, ends):
+def answer_all(listener, cli, at_step, pidfds):
     roles, counts, steps = {cli: "cli"}, collections.Counter(), []
     exited = os.pidfd_open(cli)
     events = select.poll()
@@ -85,7 +88,7 @@ def answer_all(listener, cli, at_step, ends):
     code = None
     while True:
         ready = dict(events.poll(PATIENCE * 1000))
-        assert ready, f"hung after {steps[-3:]}"
+        assert ready and ready.get(listener) != select.POLLNVAL, f"hung after {steps[-3:]}"
         if exited in ready:
             events.unregister(exited)
             os.close(exited)
@@ -102,7 +105,7 @@ def answer_all(listener, cli, at_step, ends):
         if pid not in roles:
             roles[pid] = role_of(pid)
             with contextlib.suppress(OSError):  # It is a thread, or has gone.
-                ends.callback(await_end, os.pidfd_open(pid))
+                pidfds.append(os.pidfd_open(pid))
         kind = roles[pid], NAMES.get(number)
         steps.append(Step(*kind, counts[kind], pid, args))
         counts[kind] += 1

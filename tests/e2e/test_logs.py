@@ -53,17 +53,16 @@ def identity(fd):
 
 
 @pytest.fixture
-def journal():
-    """In the rig's own /run."""
+def journal(mount):
+    """It hides the real one, if this host has any."""
     path = Path("/run/systemd/journal/socket")
     path.parent.mkdir(parents=True, exist_ok=True)
+    mount("-t", "tmpfs", "-o", "mode=755", "tmpfs", path.parent)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind(str(path))
         path.chmod(0o666)
         listener.settimeout(PATIENCE)
         yield listener
-    for remove in (path.unlink, path.parent.rmdir, path.parents[1].rmdir):
-        remove()
 
 
 def test_an_admin_can_follow_what_happens(gateway, policy, member):

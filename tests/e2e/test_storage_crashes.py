@@ -122,7 +122,8 @@ def filled(host, **fields):
 
 
 def recall_briefly(host, name):
-    with Keeper(host.cubbyd) as keeper:
+    """A keeper that is dying may still be handed the caller. cubbyd too then tries again."""
+    with Keeper(host.cubbyd) as keeper, contextlib.suppress(AssertionError, ConnectionError):
         return not keeper.refuses(recall=name)
 
 
