@@ -31,10 +31,12 @@ REFUSALS = {
 
 
 def check_everything(run):
-    root = state.Actor("root")
-    for step in (sandboxes.list_sandboxes, holdings.list_stored, holdings.list_tokens,
-                 holdings.audit):
-        run.take(step, root)
+    """Every user and token looks, and root exports each sandbox."""
+    root, *members = (state.Actor(name, user=name) for name in run.callers)
+    for who in (root, *members, *run.world.tokens):
+        for step in (sandboxes.list_sandboxes, holdings.list_stored, holdings.list_tokens,
+                     holdings.audit):
+            run.take(step, who)
     for box in run.world.boxes:
         run.take(lambda run: files.check_export(run, box), root)
 
