@@ -333,6 +333,7 @@ void catalog_remove(struct sandbox *sandbox, const StoredName *name);
 void catalog_open(struct sandbox *sandbox, const StoredName *name);
 
 /* named.c */
+int named_check(const struct sandbox *sandbox, struct error *err) must_check;
 void named_mount(struct sandbox *sandbox);
 int named_sync(const struct sandbox *sandbox) must_check;
 void named_release(struct sandbox *sandbox);

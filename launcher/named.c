@@ -4,6 +4,9 @@
  */
 #include "launcher/launcher.h"
 
+#define TAKEN                                                                             \
+	"this sandbox's named workspace, %s, has since been removed or used by another; " \
+	"see `cubby workspace ls`"
 #define UNMOUNT_MS 200
 
 static void create(struct sandbox *sandbox, const char *name)
@@ -26,10 +29,7 @@ static void take(struct sandbox *sandbox, struct named *named, bool live)
 		stored = store_take(sandbox, WORKSPACE, named->name, O_RDWR, image);
 	}
 	if (!stored)
-		die(ERR_INVALID_STATE,
-		    "this sandbox's named workspace, %s, has since been removed or used by another; "
-		    "see `cubby workspace ls`",
-		    named->name);
+		die(ERR_INVALID_STATE, TAKEN, named->name);
 	named->size = store_require(stored, WORKSPACE, named->name, true)->disk;
 	if (!streq(stored->used_by, sandbox->record.id) &&
 	    (lseek(*image, -(off_t)sizeof(struct stored_footer), SEEK_END) < 0 ||
@@ -56,6 +56,19 @@ static void mount_one(struct sandbox *sandbox, struct named *named, bool live)
 	volume_add_part(sandbox, volume, VOLUME_STAGING, user, 0700);
 	ids_act_as(0);
 	volume_shelve(sandbox, volume);
+}
+
+/* Refuses where take() would die: a keeper in memory would take its sandbox with it. */
+int named_check(const struct sandbox *sandbox, struct error *err)
+{
+	const char *name = sandbox->plan.workspace->name;
+	auto_close int image = -1;
+	auto_message Stored *stored =
+		store_open(sandbox->record.tenant, WORKSPACE, name, O_RDONLY, &image);
+
+	if (stored && streq(stored->used_by, sandbox->record.id))
+		return 0;
+	return fail(err, ERR_INVALID_STATE, TAKEN, name);
 }
 
 /* Mounts those that are needed and not mounted yet. */

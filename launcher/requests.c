@@ -87,8 +87,11 @@ static int open_files(struct sandbox *sandbox, struct exchange *exchange)
 {
 	const bool kept = sandbox->record.state == RECORD__STATE__KEPT;
 
-	if (kept && sandbox->plan.workspace)
+	if (kept && sandbox->plan.workspace) {
 		workers_stop(sandbox);
+		if (named_check(sandbox, &exchange->err) < 0)
+			return -1;
+	}
 	(sandbox->record.create ? lasting_mount : named_mount)(sandbox);
 	(void)answer_with(exchange,
 			  workers_start_files(sandbox, exchange->request->open_files->writing,

@@ -179,3 +179,13 @@ def test_a_run_whose_workspace_cannot_be_flushed_says_so(root):
     result = stepper.run(root, ["run", "--workspace", "notes", "--", "/bin/touch", "file"],
                          lambda step: step[:2] == ("launcher", "syncfs") and errno.EIO)
     refused(result, "unavailable", "may not be on the disk")
+
+
+def test_an_expired_sandbox_outlives_the_loss_of_its_workspace(member, daemon, limits, storage):
+    limits(f"disk: 16MiB, storage: {storage}")
+    box = create(member, "--workspace", "w")
+    box.call(expire={})
+    output(member.cubby("workspace", "rm", "w"))
+    for _ in range(3):
+        refused(member.cubby("get", box.id, "f"), "invalid_state", "removed or used", status=1)
+    assert box.call(inspect={}).sandbox.state == 3

@@ -4,7 +4,7 @@ import hashlib
 import io
 import tarfile
 
-from model.sequence import Over, gather, same, step, when
+from model.sequence import gather, same, step, when
 from model.state import MAX_TRANSFER
 
 TAR, FOLDER = 1, 1
@@ -45,8 +45,6 @@ def unwritable(box):
 
 
 def unreadable(box):
-    if box.evicted and box.template == "default":
-        raise Over  # In memory, the refusal also ends its keeper, and it is soon `lost`.
     return when(box.evicted, "invalid_state")
 
 
