@@ -1,13 +1,12 @@
 /** Who is signed in. The token stays in this tab's storage, and is lent to the console's others. */
 import { asFailure, Failure, get, path, post, refusal, scope, secret, send } from "./api/client";
-import { pause } from "./api/query";
+import { pause, RETRY_MS } from "./api/query";
 import type { Token } from "./api/types";
 import { Store } from "./store";
 
 const KEY = "cubby.token";
 const SCOPE_KEY = "cubby.tenant";
 const OTHER_TABS_MS = 150;
-const RETRY_MS = 1000;
 const ERRANDS_MS = 5000;
 
 export type Session =

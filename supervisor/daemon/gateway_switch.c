@@ -7,7 +7,6 @@
 #include "supervisor/daemon/store.h"
 
 #include <stdio.h>
-#include <sys/socket.h>
 
 #define USUAL_ADDRESS "127.0.0.1:7080"
 
@@ -49,14 +48,6 @@ static void make_plan(void *context)
 		gateway_plan(&(struct gateway_options){ planning->address }, &plan, planning->err);
 }
 
-/* The gateway, which may still be dying, has the listener too, and so may systemd. */
-static void free_port(void)
-{
-	(void)shutdown(plan.listener, SHUT_RDWR);
-	close_owned(&plan.listener);
-	notify_keep_listener(-1);
-}
-
 static int start(const char *address, struct error *err)
 {
 	struct planning planning = { address, err };
@@ -72,14 +63,14 @@ static int start(const char *address, struct error *err)
 	}
 	if (gateway_start(&plan, err) == 0)
 		return 0;
-	free_port();
+	notify_drop_listener(&plan.listener);
 	return -1;
 }
 
 static void stop(void)
 {
 	gateway_stop();
-	free_port();
+	notify_drop_listener(&plan.listener);
 }
 
 void gateway_resume(void)

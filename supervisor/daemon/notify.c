@@ -48,13 +48,14 @@ void notify_start(void)
 		inherited = FIRST_PASSED_FD;
 }
 
-/* The port is free at once, though systemd has yet to close its copy. */
-static void drop_inherited(void)
+/* The port is free at once, though systemd, or a gateway that is dying, has yet to close its copy.
+ */
+void notify_drop_listener(int *listener)
 {
-	if (inherited < 0)
+	if (*listener < 0)
 		return;
-	(void)shutdown(inherited, SHUT_RDWR);
-	close_owned(&inherited);
+	(void)shutdown(*listener, SHUT_RDWR);
+	close_owned(listener);
 	notify_keep_listener(-1);
 }
 
@@ -65,7 +66,7 @@ int notify_take_listener(const struct sockaddr *address, socklen_t size)
 
 	if (getsockname(inherited, (struct sockaddr *)&own, &own_size) < 0 || own_size > size ||
 	    memcmp(&own, address, own_size) != 0)
-		drop_inherited();
+		notify_drop_listener(&inherited);
 	return take_fd(&inherited);
 }
 
@@ -78,6 +79,6 @@ void notify_keep_listener(int listener)
 
 void notify_ready(void)
 {
-	drop_inherited();
+	notify_drop_listener(&inherited);
 	tell("READY=1", -1);
 }

@@ -18,5 +18,8 @@ int notify_take_listener(const struct sockaddr *address, socklen_t size);
 /* In place of any other. -1 for none. */
 void notify_keep_listener(int listener);
 
+/* Closes it, here and in systemd. */
+void notify_drop_listener(int *listener);
+
 /* Also frees the port of a listener that has not been taken. */
 void notify_ready(void);

@@ -8,6 +8,7 @@
 #include "supervisor/files/pack.h"
 #include "supervisor/files/place.h"
 #include "supervisor/files/unpack.h"
+#include "supervisor/thread.h"
 
 #include <pthread.h>
 #include <sys/socket.h>
@@ -220,21 +221,6 @@ static void *serve_line(void *argument)
 	return NULL;
 }
 
-static bool start_thread(struct line *line)
-{
-	pthread_attr_t attributes;
-	pthread_t thread;
-	bool started;
-
-	if (pthread_attr_init(&attributes) != 0)
-		return false;
-	started = pthread_attr_setstacksize(&attributes, LINE_STACK) == 0 &&
-		  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED) == 0 &&
-		  pthread_create(&thread, &attributes, serve_line, line) == 0;
-	(void)pthread_attr_destroy(&attributes);
-	return started;
-}
-
 static bool take_line(const struct files_service *service, int socket)
 {
 	struct line *line = lines;
@@ -244,7 +230,7 @@ static bool take_line(const struct files_service *service, int socket)
 	while (line->service)
 		line++;
 	*line = (struct line){ service, socket };
-	if (!start_thread(line)) {
+	if (!thread_start(serve_line, line, LINE_STACK)) {
 		line->service = NULL;
 		return false;
 	}

@@ -1,8 +1,8 @@
 /* The ways in which a handler can reply. */
 #include "supervisor/gateway/server.h"
 
-#include "supervisor/gateway/thread.h"
 #include "supervisor/json.h"
+#include "supervisor/thread.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

@@ -5,7 +5,7 @@ import { asFailure, type Failure, get, getAll, type Query, reachable, scope } fr
 import type { Page } from "./types";
 
 export const LIVE_MS = 2000;
-const RETRY_MS = 1000;
+export const RETRY_MS = 1000;
 const HUNG_MS = 8000;
 const PAGE_SIZE = 50;
 

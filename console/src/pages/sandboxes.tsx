@@ -5,6 +5,7 @@ import { LIVE_MS, useAll, useLoad, usePages } from "../api/query";
 import { type Sandbox, STATES, type Tenant, type UsageLine } from "../api/types";
 import { bytes, count, percent, visible } from "../format";
 import { filter, link, setFilter } from "../route";
+import { isStarted, labelsOf } from "../sandbox/facts";
 import { rights } from "../session";
 import { Filter } from "../ui/form";
 import { Badge, Empty, Heading, Meter, When } from "../ui/parts";
@@ -20,9 +21,7 @@ interface Measure {
 }
 
 function useMeasures(sandboxes: Sandbox[] = []): Map<string, Measure> {
-  const only = sandboxes
-    .filter(({ state }) => state === "running" || state === "paused")
-    .map(({ id }) => id);
+  const only = sandboxes.filter(isStarted).map(({ id }) => id);
   const last = useRef(new Map<string, Measure>());
 
   async function measure(signal: AbortSignal): Promise<void> {
@@ -65,11 +64,12 @@ function StateChoice() {
   );
 }
 
-function Name({ sandbox: { id, shared, agent, attached, labels } }: { sandbox: Sandbox }) {
+function Name({ sandbox }: { sandbox: Sandbox }) {
+  const { id, shared, agent, attached } = sandbox;
   const notes = [
     shared && `shared by ${count(attached.length, "agent")}`,
     agent && `agent ${agent}`,
-    ...Object.entries(labels).map((pair) => pair.join("=")),
+    ...labelsOf(sandbox),
   ];
 
   return (

@@ -7,12 +7,9 @@ import { rights } from "../session";
 import { Action, tell } from "../ui/action";
 import { Ask, Destructive, open } from "../ui/dialog";
 import { Field } from "../ui/form";
+import { isLive, isStarted } from "./facts";
 
 const MINUTE_MS = 60_000;
-
-export function isLive({ state }: Sandbox): boolean {
-  return state !== "expired" && state !== "lost";
-}
 
 function change({ id }: Sandbox, how: string, body?: object): Promise<unknown> {
   return post(path`sandboxes/${id}/${how}`, { body });
@@ -57,7 +54,7 @@ function snapshot(sandbox: Sandbox): void {
 export function Controls({ sandbox }: { sandbox: Sandbox }) {
   const { id, shared, state, spec } = sandbox;
   const name = shared || id;
-  const started = state === "running" || state === "paused";
+  const started = isStarted(sandbox);
 
   async function destroy(): Promise<void> {
     await send("DELETE", path`sandboxes/${id}`);

@@ -12,7 +12,7 @@ import { Field } from "../ui/form";
 import { Icon } from "../ui/icons";
 import { Empty, When } from "../ui/parts";
 import { actionsColumn, Table } from "../ui/table";
-import { isLive } from "./controls";
+import { isLive } from "./facts";
 import { Preview } from "./preview";
 import { inside, save, upload } from "./transfer";
 

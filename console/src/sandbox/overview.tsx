@@ -8,7 +8,7 @@ import { rights } from "../session";
 import { Chart } from "../ui/chart";
 import { Destructive } from "../ui/dialog";
 import { Card, Empty, Facts, Loaded, When } from "../ui/parts";
-import { isLive } from "./controls";
+import { isLive, labelsOf } from "./facts";
 
 const KIB = 1024;
 const MIB = 1024 * KIB;
@@ -130,7 +130,7 @@ function Settings({ sandbox }: { sandbox: Sandbox }) {
           Removed: kept_until && <When time={kept_until} />,
           "Forked from": sandbox.snapshot,
           Variables: sandbox.variables,
-          Labels: Object.entries(sandbox.labels).map((pair) => pair.join("=")),
+          Labels: labelsOf(sandbox),
           Mounts: sandbox.mounts,
           Skills: sandbox.skills,
           Workspaces: sandbox.workspaces.map(({ name }) => name),

@@ -137,10 +137,8 @@ int cli_console(const struct arguments *arguments, struct error *err)
 	token.ticket = true;
 	if (tokens_read_options(arguments, &token, err) < 0)
 		return CLI_MISUSE;
-	if (token.role == TOKEN__ROLE__MONITOR) {
-		error_set(err, ERR_INVALID_ARGUMENT,
-			  "a monitor cannot use the console; choose admin, approver or agent");
-		return CLI_MISUSE;
-	}
+	if (token.role == TOKEN__ROLE__MONITOR)
+		return misuse(err,
+			      "a monitor cannot use the console; choose admin, approver or agent");
 	return sign_in(arguments, &token, err);
 }

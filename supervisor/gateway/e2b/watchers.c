@@ -5,7 +5,7 @@
  */
 #include "common/hex.h"
 #include "supervisor/gateway/e2b/files.h"
-#include "supervisor/gateway/thread.h"
+#include "supervisor/thread.h"
 
 #include <nettle/memops.h>
 #include <pthread.h>

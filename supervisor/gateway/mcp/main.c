@@ -2,7 +2,7 @@
 #include "common/fs.h"
 #include "supervisor/gateway/mcp/request.h"
 #include "supervisor/gateway/mcp/usage.h"
-#include "supervisor/gateway/thread.h"
+#include "supervisor/thread.h"
 
 #include <inttypes.h>
 #include <signal.h>
